@@ -1,0 +1,11 @@
+"""Models of Gymnasium's classic control tasks. Parameters carry the names of the envs' attributes."""
+
+from abc_envs.classic import acrobot, cartpole, mountain_car, pendulum
+
+CLASSIC_MODELS = {
+    "Acrobot-v1": acrobot.SIMULATOR,
+    "CartPole-v1": cartpole.SIMULATOR,
+    "MountainCar-v0": mountain_car.DISCRETE,
+    "MountainCarContinuous-v0": mountain_car.CONTINUOUS,
+    "Pendulum-v1": pendulum.SIMULATOR,
+}

@@ -1,0 +1,147 @@
+"""Elementary functions as inlined polynomials, because a call to libm stops a loop from vectorising.
+
+They agree with `math` to about 1e-15 and pass NaN on. `STAND_INS` says what replaces what in compiled code.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numba import njit, types
+from numba.extending import intrinsic, overload
+from numpy.polynomial import Chebyshev, Polynomial
+from scipy import special
+
+# Reassociation would undo the two-part range reductions, so only fused multiply-adds are allowed.
+_OPTIONS: dict[str, Any] = {"forceinline": True, "error_model": "numpy", "fastmath": {"contract"}}
+_inlined = njit(**_OPTIONS)
+
+_PI_TAIL = 1.2246467991473532e-16
+_PI_HIGH = float(np.float32(math.pi))
+_PI_LOW = math.pi - _PI_HIGH + _PI_TAIL
+_LN2 = math.log(2.0)
+_LN2_HIGH = float(np.float32(_LN2))
+_LN2_LOW = _LN2 - _LN2_HIGH + 2.3190468138462996e-17
+
+# Coefficients, highest power first.
+_SINE = tuple((-1.0) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1))
+_EXPM1 = tuple(1.0 / math.factorial(k) for k in range(13, 0, -1))
+# exp(x²) erfc(x) is smooth in 3 / (3 + x), which maps [0, 6] to [1/3, 1]; beyond 6, erf is 1.
+_ERFCX = tuple(
+    Chebyshev.interpolate(lambda s: special.erfcx(9.0 / (s + 2.0) - 3.0), 18)
+    .convert(kind=Polynomial)
+    .coef[::-1]
+    .tolist()
+)
+
+
+@intrinsic
+def _polynomial(context: Any, coefficients: Any, x: Any) -> Any:
+    """Horner's rule, unrolled."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        total = builder.extract_value(args[0], 0)
+        for k in range(1, len(coefficients)):
+            product = builder.fmul(total, args[1], flags=["contract"])
+            total = builder.fadd(product, builder.extract_value(args[0], k), flags=["contract"])
+        return total
+
+    return types.float64(coefficients, types.float64), build
+
+
+@_inlined
+def _shifted_sine(x: float, half_turns: float, parity: float) -> float:
+    r = (x - half_turns * _PI_HIGH) - half_turns * _PI_LOW
+    sign = 1.0 - 2.0 * (parity - 2.0 * np.floor(0.5 * parity))
+    return sign * r * _polynomial(_SINE, r * r)
+
+
+@_inlined
+def sin(x: float) -> float:
+    k = np.floor(x * (1.0 / math.pi) + 0.5)
+    return _shifted_sine(x, k, k)
+
+
+@_inlined
+def cos(x: float) -> float:
+    k = np.floor(x * (1.0 / math.pi))
+    return _shifted_sine(x, k + 0.5, k + 1.0)
+
+
+@_inlined
+def _split_exp(x: float) -> tuple[float, float]:
+    """(s, m) with exp(x) = s * (1 + m), where s is a power of two."""
+    k = np.floor(x * (1.0 / _LN2) + 0.5)
+    k = k if k > -1023.0 else -1023.0  # the bits of zero; NaN lands here too and travels on in r
+    k = k if k < 1024.0 else 1024.0  # the bits of infinity
+    r = (x - k * _LN2_HIGH) - k * _LN2_LOW
+    r = -1.0 if r < -1.0 else 1.0 if r > 1.0 else r
+    return np.int64((np.int64(k) + 1023) << 52).view(np.float64), r * _polynomial(_EXPM1, r)
+
+
+@_inlined
+def exp(x: float) -> float:
+    scale, rest = _split_exp(x)
+    return scale * (1.0 + rest)
+
+
+@_inlined
+def tanh(x: float) -> float:
+    scale, rest = _split_exp(-2.0 * abs(x))
+    expm1 = scale * rest + (scale - 1.0)
+    return math.copysign(expm1 / (expm1 + 2.0), x)
+
+
+@_inlined
+def erf(x: float) -> float:
+    a = 6.0 if abs(x) > 6.0 else abs(x)
+    return math.copysign(1.0 - exp(-a * a) * _polynomial(_ERFCX, 9.0 / (3.0 + a) - 2.0), x)
+
+
+def _elementwise(scalar: Any) -> Callable[..., Any]:
+    """Like a NumPy function of one argument: `scalar` on a number, and on each entry of an array."""
+
+    def stand_in(x: Any) -> Any:
+        raise NotImplementedError("only for compiled code")
+
+    def on_number(x: Any) -> Any:
+        return scalar(float(x))
+
+    def on_array(x: Any) -> Any:
+        entries = np.asarray(x).ravel()
+        out = np.empty(entries.size)
+        for i in range(entries.size):
+            out[i] = scalar(entries[i])
+        return out.reshape(np.asarray(x).shape)
+
+    def choose(x: Any) -> Any:
+        return on_number if isinstance(x, types.Number) else on_array
+
+    on_number.__qualname__ += scalar.__name__
+    on_array.__qualname__ += scalar.__name__
+    overload(stand_in, jit_options=_OPTIONS)(choose)
+    return stand_in
+
+
+def _clip(x: Any, low: Any, high: Any) -> Any:
+    raise NotImplementedError("only for compiled code")
+
+
+@overload(_clip, jit_options=_OPTIONS)
+def _clip_numbers_too(x: Any, low: Any, high: Any) -> Any:
+    """Numba's own `np.clip` takes arrays only."""
+
+    def on_number(x: Any, low: Any, high: Any) -> Any:
+        return low if x < low else high if x > high else x
+
+    def on_array(x: Any, low: Any, high: Any) -> Any:
+        return np.clip(np.asarray(x), low, high)
+
+    return on_number if all(isinstance(arg, types.Number) for arg in (x, low, high)) else on_array
+
+
+STAND_INS: dict[Any, Any] = {math.erf: erf, np.clip: _clip}
+for _function in (sin, cos, exp, tanh):
+    STAND_INS[getattr(math, _function.__name__)] = _function
+    STAND_INS[getattr(np, _function.__name__)] = _elementwise(_function)

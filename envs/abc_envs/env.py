@@ -1,0 +1,127 @@
+"""The one Gymnasium env, built from any simulator."""
+
+from collections.abc import Callable, Iterator, Mapping
+from copy import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from abc_envs.simulator import Simulator
+from abc_envs.trial import trial_step
+
+Renderer = Callable[[Any, Any], np.ndarray]
+"""`draw(state, params)`, giving an RGB image of shape (height, width, 3) and dtype uint8."""
+
+Resampler = Callable[[int, np.random.Generator], np.ndarray]
+"""`resample(n, rng)`, giving parameter sets of shape (parameters, n), as `Prior.sample` does."""
+
+RENDER_FPS = 30
+
+
+def env_metadata(draw: Renderer | None) -> dict[str, Any]:
+    """Gymnasium's metadata for a system that can be drawn, or cannot."""
+    return {"render_modes": ["rgb_array"] if draw else [], "render_fps": RENDER_FPS}
+
+
+def choose_params(
+    simulator: Simulator, defaults: Mapping[str, float], prior_seed: int | None, given: Mapping[str, float]
+) -> Any:
+    """The `given` values, over a draw from the prior if there is a seed, and otherwise over `defaults`."""
+    if prior_seed is not None:
+        draw = simulator.prior.sample(1, np.random.default_rng(prior_seed))[:, 0]
+        defaults = dict(zip(simulator.prior.names, draw, strict=True))
+    return simulator.params(**{**defaults, **given})
+
+
+def sensed_space(simulator: Simulator, sensor_noise: float | np.ndarray) -> spaces.Box:
+    """The simulator's observation space, without its bounds if noise can carry a reading past them."""
+    space = simulator.observation_space
+    return spaces.Box(-np.inf, np.inf, space.shape, space.dtype.type) if np.any(sensor_noise) else copy(space)
+
+
+class SimulatorEnv(gym.Env[np.ndarray, Any]):
+    """A simulator as an env. It runs the plain Python functions, so it starts without compiling.
+
+    Args:
+        simulator: The system.
+        defaults: Usual parameter values, where they are not the prior's medians.
+        draw: How to render it.
+        prior_seed: Draw the parameters from the prior, once, with this seed.
+        resample: Draw new parameters at every reset: True for the prior, or a function.
+        sensor_noise: The standard deviation of Gaussian noise on each observed channel.
+        render_mode: None or "rgb_array".
+        **params: Values for the simulator's parameters, which are never redrawn.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        defaults: Mapping[str, float] | None = None,
+        draw: Renderer | None = None,
+        /,
+        *,
+        prior_seed: int | None = None,
+        resample: bool | Resampler = False,
+        sensor_noise: float | np.ndarray = 0.0,
+        render_mode: str | None = None,
+        **params: float,
+    ) -> None:
+        trial_step(simulator)
+        self.simulator = simulator
+        self.params = choose_params(simulator, defaults or {}, prior_seed, params)
+        self.observation_space = sensed_space(simulator, sensor_noise)
+        self.action_space = copy(
+            simulator.action_space
+        )  # a space has a random stream, which is the env's own
+        self.metadata, self.render_mode = env_metadata(draw), render_mode
+        self.state: Any = None
+        self._draw, self._given = draw, params
+        self._resample = simulator.prior.sample if resample is True else resample
+        self._sensor_noise = sensor_noise if np.any(sensor_noise) else None
+        space = simulator.action_space
+        self._choices = (
+            range(space.start, space.start + space.n) if isinstance(space, spaces.Discrete) else None
+        )
+        self._noise: Iterator[list[float]] = iter(())
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._noise = iter(())
+        if self._resample:
+            drawn = self.params._make(self._resample(1, self.np_random)[:, 0].tolist())
+            self.params = drawn._replace(**self._given)
+        self.state = self.simulator.reset(self.params, self._draw_noise())
+        return self._observe(), {}
+
+    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        if self._choices is None:
+            action = tuple(np.asarray(action, dtype=float).ravel().tolist())
+        elif (action := int(action)) not in self._choices:
+            raise ValueError(f"The action {action} is not in {self.action_space}.")
+        self.state, reward, terminated = self.simulator.step(
+            self.state, action, self.params, self._draw_noise()
+        )
+        return self._observe(), float(reward), bool(terminated), False, {}
+
+    def render(self) -> Any:
+        return self._draw(self.state, self.params) if self._draw and self.render_mode else None
+
+    def _draw_noise(self) -> tuple[float, ...]:
+        # Drawn ahead, since one call to NumPy costs as much as a whole step of a small system.
+        if (noise := next(self._noise, None)) is None:
+            self._noise = iter(self.np_random.standard_normal((32, self.simulator.noise)).tolist())
+            noise = next(self._noise)
+        return tuple(noise)
+
+    def _observe(self) -> np.ndarray:
+        observe, space = self.simulator.observe, self.simulator.observation_space
+        seen = np.array(observe(self.state, self.params) if observe else self.state, dtype=space.dtype)
+        if seen.shape != space.shape:
+            seen = seen.reshape(space.shape)
+        if self._sensor_noise is not None:
+            seen += self._sensor_noise * self.np_random.standard_normal(space.shape)
+        return seen

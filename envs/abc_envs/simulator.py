@@ -1,0 +1,71 @@
+"""What a simulator is: physics as plain functions, with a prior over their parameters."""
+
+from __future__ import annotations
+
+from collections import namedtuple
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
+from numbers import Integral
+from typing import Any
+
+from gymnasium import spaces
+
+from abc_envs.prior import Belief, Prior
+from abc_envs.spaces import ActionSpace, check_action_space
+
+
+class Simulator:
+    """A model of a system, as scalar Python functions that may call `math`, NumPy and each other.
+
+    `state` is a tuple of floats, or a 1-D array for a large system. `action` is an int for a Discrete
+    space and a flat tuple for a Box. `params` is a namedtuple of the prior's names. `noise` is a tuple of
+    standard-normal draws, the functions' only source of randomness.
+
+    Args:
+        step: `step(state, action, params, noise) -> (state, reward, terminated)`.
+        reset: `reset(params, noise) -> state`.
+        observe: `observe(state, params) -> observation`, without sensor noise, which the agents
+            estimate. By default the state is observed.
+        prior: For each parameter, a frozen `scipy.stats` distribution, or a number if it is known.
+        observation_space: A Box.
+        action_space: A Discrete, or a bounded Box.
+        noise: How many draws `step` and `reset` each receive.
+        periodic: The indices of the state's angles, in radians.
+    """
+
+    def __init__(
+        self,
+        step: Callable[..., Any],
+        reset: Callable[..., Any],
+        *,
+        observe: Callable[..., Any] | None = None,
+        prior: Mapping[str, Belief],
+        observation_space: spaces.Box,
+        action_space: ActionSpace,
+        noise: int = 0,
+        periodic: Sequence[int] = (),
+    ) -> None:
+        if not isinstance(observation_space, spaces.Box):
+            raise TypeError(f"The observation space must be a gymnasium Box, not {observation_space}.")
+        check_action_space(action_space)
+        if not isinstance(noise, Integral) or noise < 0:
+            raise ValueError(
+                f"`noise` is how many standard-normal draws the functions receive, so not {noise!r}. "
+                "The size of a disturbance belongs in the prior."
+            )
+        self.step, self.reset, self.observe = step, reset, observe
+        self.prior = Prior(prior)
+        self.observation_space, self.action_space = observation_space, action_space
+        self.noise = int(noise)
+        self.periodic = tuple(periodic)
+
+    def params(self, **values: float) -> Any:
+        """The `params` that the functions take: these values, and the prior's median for the rest."""
+        self.prior.check_names(values)
+        merged = dict(zip(self.prior.names, self.prior.median.tolist(), strict=True)) | values
+        return _params_type(self.prior.names)(*map(float, merged.values()))
+
+
+@cache
+def _params_type(names: tuple[str, ...]) -> Any:
+    return namedtuple("Params", names)

@@ -1,0 +1,49 @@
+"""The spaces that simulators support, and actions as rows of floats.
+
+Batches hold an action as a column of floats: a Box's entries flattened, or a Discrete's value in one row.
+"""
+
+import math
+
+import numpy as np
+from gymnasium import spaces
+
+ActionSpace = spaces.Box | spaces.Discrete
+
+
+def size(space: spaces.Space) -> int:
+    """How many floats hold one element of a Box or Discrete space."""
+    return math.prod(space.shape or ())
+
+
+def check_action_space(space: spaces.Space) -> None:
+    """Raise unless `space` is Discrete, or a Box of floats with finite bounds."""
+    if isinstance(space, spaces.Discrete):
+        return
+    if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
+        raise TypeError(f"The action space must be a gymnasium Discrete or a Box of floats, not {space}.")
+    if not space.is_bounded():
+        raise ValueError(f"The action space {space} is unbounded. Give it the limits of your actuators.")
+
+
+def action_bounds(space: ActionSpace) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and the highest action as columns, each of shape (action size, 1)."""
+    if isinstance(space, spaces.Discrete):
+        return np.full((1, 1), float(space.start)), np.full((1, 1), float(space.start + space.n - 1))
+    return space.low.reshape(-1, 1).astype(float), space.high.reshape(-1, 1).astype(float)
+
+
+def random_actions(space: ActionSpace, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Uniformly random actions, shape (action size, n)."""
+    if isinstance(space, spaces.Discrete):
+        return rng.integers(space.n, size=(1, n)) + float(space.start)
+    low, high = action_bounds(space)
+    return low + (high - low) * rng.random((len(low), n))
+
+
+def to_env_actions(space: ActionSpace, actions: np.ndarray) -> np.ndarray:
+    """Columns of floats, (action size, n), as valid members of `space`, shape (n, *space.shape)."""
+    if isinstance(space, spaces.Discrete):
+        return actions[0].astype(space.dtype)
+    shaped = actions.T.reshape(-1, *space.shape).astype(space.dtype)
+    return np.minimum(np.maximum(shaped, space.low), space.high)

@@ -1,0 +1,74 @@
+"""One trial step of a simulator in plain Python, where mistakes get a readable error."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from abc_envs.simulator import Simulator
+from abc_envs.spaces import action_bounds, size
+
+
+class SimulatorError(ValueError):
+    """A simulator's functions break their contract."""
+
+
+class Arguments(NamedTuple):
+    """An example of each argument of `step`."""
+
+    state: Any
+    action: Any
+    params: Any
+    noise: tuple[float, ...]
+
+
+def trial_step(simulator: Simulator) -> Arguments:
+    """Run `reset`, `observe` and `step` once and check what they return.
+
+    Compiled code does not check lengths, so this runs before anything is compiled.
+    """
+    params, noise = simulator.params(), (0.25,) * simulator.noise
+    highest = action_bounds(simulator.action_space)[1][:, 0].tolist()
+    action = int(highest[0]) if isinstance(simulator.action_space, spaces.Discrete) else tuple(highest)
+
+    start = _call("reset(params, noise)", simulator.reset, params, noise)
+    values = _vector("The state from `reset`", start)
+    state = values.copy() if isinstance(start, np.ndarray) else tuple(values.tolist())
+    if any(index not in range(len(values)) for index in simulator.periodic):
+        raise SimulatorError(f"periodic={simulator.periodic} must index a state of {len(values)} numbers.")
+
+    seen = _call("observe(state, params)", simulator.observe, state, params) if simulator.observe else state
+    if np.size(seen) != size(simulator.observation_space):
+        source = "`observe` returns" if simulator.observe else "There is no `observe`, and the state has"
+        raise SimulatorError(
+            f"{source} {np.size(seen)} numbers, but the observation space has shape "
+            f"{simulator.observation_space.shape}."
+        )
+
+    result = _call("step(state, action, params, noise)", simulator.step, state, action, params, noise)
+    if not isinstance(result, tuple) or len(result) != 3 or np.ndim(result[1]) or np.ndim(result[2]):
+        raise SimulatorError(
+            f"`step` must return (state, reward, terminated), the last two as scalars, not {result!r}."
+        )
+    if len(_vector("The state from `step`", result[0])) != len(values):
+        raise SimulatorError(
+            f"`reset` gives a state of {len(values)} numbers, but `step` gives {result[0]!r}."
+        )
+    return Arguments(state, action, params, noise)
+
+
+def _call(signature: str, function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except Exception as error:
+        hint = " `noise` has as many draws as Simulator(noise=...) asks for." * isinstance(error, IndexError)
+        shown = ", ".join(map(repr, args))
+        raise SimulatorError(f"`{signature}` raised {error!r} when called with ({shown}).{hint}") from error
+
+
+def _vector(what: str, value: Any) -> np.ndarray:
+    flat = isinstance(value, tuple | list | np.ndarray) and all(np.isscalar(entry) for entry in value)
+    if not flat or not len(value):
+        raise SimulatorError(f"{what} must be a flat tuple or array of numbers, such as (x,), not {value!r}.")
+    return np.array(value, dtype=float)

@@ -1,0 +1,103 @@
+"""The one Gymnasium vector env, built from any simulator and stepped by its compiled kernels."""
+
+from collections.abc import Mapping
+from copy import copy
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from abc_envs.env import Renderer, Resampler, choose_params, env_metadata, sensed_space
+from abc_envs.simulator import Simulator
+
+
+class SimulatorVectorEnv(VectorEnv):
+    """Many copies of `SimulatorEnv`, with the same arguments. An env resets on the step after its last.
+
+    Args:
+        num_envs: How many.
+        max_episode_steps: Where to truncate, or None for never.
+    """
+
+    def __init__(
+        self,
+        simulator: Simulator,
+        defaults: Mapping[str, float] | None = None,
+        draw: Renderer | None = None,
+        /,
+        *,
+        num_envs: int = 1,
+        max_episode_steps: int | None = None,
+        prior_seed: int | None = None,
+        resample: bool | Resampler = False,
+        sensor_noise: float | np.ndarray = 0.0,
+        render_mode: str | None = None,
+        **params: float,
+    ) -> None:
+        from abc_envs.compiled import Batch  # only vector envs need Numba
+
+        self.num_envs, self.render_mode = num_envs, render_mode
+        self.metadata = {**env_metadata(draw), "autoreset_mode": AutoresetMode.NEXT_STEP}
+        self.single_observation_space = sensed_space(simulator, sensor_noise)
+        self.single_action_space = copy(simulator.action_space)
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+        self._batch, self._draw = Batch(simulator), draw
+        self._limit = max_episode_steps or np.iinfo(np.int32).max
+        self._sensor_noise = sensor_noise if np.any(sensor_noise) else None
+        self._resample = simulator.prior.sample if resample is True else resample
+        self._chosen = choose_params(simulator, defaults or {}, prior_seed, params)
+        self._redrawn_rows = np.flatnonzero([name not in params for name in simulator.prior])
+        self.params = np.repeat(np.array(self._chosen)[:, None], num_envs if resample else 1, axis=1)
+        self.states = np.zeros((self._batch.state_size, num_envs))
+        self._steps = np.zeros(num_envs, dtype=np.int32)
+        self._finished = np.arange(0)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        super().reset(seed=seed)
+        self._restart(np.arange(self.num_envs))
+        self._finished = np.arange(0)
+        return self._observe(), {}
+
+    def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
+        columns = np.asarray(actions).reshape(self.num_envs, -1).T
+        noise = self._noise(self.num_envs) if self._batch.noisy_steps else None
+        self.states, rewards, terminated = self._batch.step(self.states, columns, self.params, noise)
+        self._steps += 1
+        if len(finished := self._finished):
+            self._restart(finished)
+            rewards[finished], terminated[finished] = 0.0, False
+        truncated = self._steps >= self._limit
+        self._finished = (terminated | truncated).nonzero()[0]
+        return self._observe(), rewards, terminated, truncated, {}
+
+    def render(self) -> Any:
+        if not (self._draw and self.render_mode):
+            return None
+        params = np.broadcast_to(self.params, (len(self.params), self.num_envs))
+        return tuple(
+            self._draw(s, self._chosen._make(p)) for s, p in zip(self.states.T, params.T, strict=True)
+        )
+
+    def _noise(self, n: int) -> np.ndarray:
+        return self.np_random.standard_normal((self._batch.noise_size, n))
+
+    def _restart(self, envs: np.ndarray) -> None:
+        params = self.params
+        if self._resample:
+            rows = self._redrawn_rows
+            self.params[np.ix_(rows, envs)] = self._resample(len(envs), self.np_random)[rows]
+            params = self.params[:, envs]
+        self.states[:, envs] = self._batch.reset(params, self._noise(len(envs)))
+        self._steps[envs] = 0
+
+    def _observe(self) -> np.ndarray:
+        space: Any = self.observation_space
+        seen = self._batch.observe(self.states, self.params).T.astype(space.dtype).reshape(space.shape)
+        if self._sensor_noise is not None:
+            seen += self._sensor_noise * self.np_random.standard_normal(space.shape)
+        return seen
