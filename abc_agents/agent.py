@@ -1,0 +1,368 @@
+"""Stable-Baselines3's `learn`, `predict`, `save` and `load`, written once for both agents.
+
+SB3 imports torch, so it is imported only where an env is involved.
+"""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections import deque
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from abc_agents.archive import File, LoadError, damage_reported, read_archive, write_archive
+from abc_agents.codec import find_unsaved
+from abc_agents.real_env import RealEnv, Step, Task, what_is_not_finite
+
+State = tuple[np.ndarray, ...] | None
+"""What `predict` carries from step to step."""
+
+
+class Agent(ABC):
+    """The part of an agent that faces SB3. Subclasses fill in the abstract methods at the end.
+
+    Args:
+        env: A Gymnasium env, its id, or an SB3 VecEnv. It can also be given to `learn`.
+        seed: Seeds the agent and the env. Global generators are left alone.
+        verbose: 1 prints SB3's log table.
+        tensorboard_log: A folder for TensorBoard logs.
+        policy: Ignored, like `device`. RL Zoo passes both.
+    """
+
+    default_budget: ClassVar[int]
+
+    def __init__(
+        self,
+        env: Any = None,
+        *,
+        seed: int | None = None,
+        verbose: int = 0,
+        tensorboard_log: str | None = None,
+        policy: Any = None,
+        device: Any = None,
+    ) -> None:
+        self.seed, self.verbose, self.tensorboard_log = seed, verbose, tensorboard_log
+        self.num_timesteps = 0
+        self.task: Task | None = None
+        self.ep_info_buffer: deque[dict[str, Any]] = deque(maxlen=100)
+        # `predict` runs in the middle of training, so it has a random stream of its own.
+        self._rng, self._predict_rng = np.random.default_rng(seed).spawn(2)
+        self._real: RealEnv | None = None
+        self._logger: Any = None
+        self._keep_logger = False
+        self._episodes = 0
+        self._started = time.perf_counter(), 0
+        if env is not None:
+            self.set_env(env)
+
+    def learn(
+        self,
+        env: Any = None,
+        total_timesteps: Any = None,
+        callback: Any = None,
+        log_interval: int | None = 4,
+        tb_log_name: str | None = None,
+        reset_num_timesteps: bool = True,
+        progress_bar: bool = False,
+    ) -> Self:
+        """Learn from real steps: `learn(env, total_timesteps=n)`, `learn(env)` or SB3's `learn(n)`.
+
+        Args:
+            env: Replaces the agent's env.
+            total_timesteps: How many real steps to take, rounded up to a multiple of the number of envs.
+            callback: As in SB3: a callback, a list of them, or a function.
+            log_interval: Write the log after this many episodes, and at the end. None never writes it.
+            tb_log_name: The TensorBoard run's name; by default the agent's.
+            reset_num_timesteps: Restart the counters and the env. What was learned is always kept.
+            progress_bar: Show one.
+        """
+        if isinstance(env, Real):  # SB3's order is (total_timesteps, callback)
+            env, total_timesteps, callback = None, env, total_timesteps or callback
+        budget = self.default_budget if total_timesteps is None else total_timesteps
+        if not isinstance(budget, Real) or not 0 <= float(budget) < np.inf:
+            raise ValueError(f"total_timesteps must be a number of steps, not {budget!r}.")
+        if env is not None and (self._real is None or env is not self._real.given):
+            self.set_env(env)
+        if (real := self._real) is None:
+            raise ValueError("The agent has no env. Call learn(env, total_timesteps=...) or set_env(env).")
+
+        if reset_num_timesteps:
+            self.num_timesteps = self._episodes = 0
+            self.ep_info_buffer.clear()
+        goal = self.num_timesteps + int(float(budget))
+        name = tb_log_name or type(self).__name__
+        callback = self._set_up_reporting(callback, name, reset_num_timesteps, progress_bar)
+        self._begin(goal - self.num_timesteps, real.vec_env.num_envs)
+        if reset_num_timesteps or real.observations is None:
+            real.reset()
+
+        callback.on_training_start({"self": self, "total_timesteps": goal, "tb_log_name": name}, {})
+        try:
+            with real.witnessed():
+                self._take_steps(real, goal, callback, log_interval)
+            self._finish()
+        except BaseException:
+            real.observations = None  # the episode is broken off, so the next `learn` resets
+            self._record_steps(real)
+            raise
+        finally:
+            callback.on_training_end()
+        if log_interval:
+            self.dump_logs()
+        return self
+
+    def _take_steps(self, real: RealEnv, goal: int, callback: Any, log_interval: int | None) -> None:
+        callback.on_rollout_start()
+        while self.num_timesteps < goal:
+            if True in real.starts.tolist() and not np.isfinite(real.observations).all():
+                raise ValueError(
+                    f"The reset before real step {self.num_timesteps + 1} gave {real.observations}. "
+                    "The agent needs finite values; earlier steps are kept."
+                )
+            result = real.step(self._act(real.observations, real.starts))
+            self._record_steps(real)
+            finished = [info for info, done in zip(result["infos"], result["dones"], strict=True) if done]
+            self.ep_info_buffer.extend(info["episode"] for info in finished if "episode" in info)
+            callback.update_locals(result)
+            if not callback.on_step():
+                break
+            for _ in finished:
+                self._episodes += 1
+                if log_interval and self._episodes % log_interval == 0:
+                    self.dump_logs()
+            if finished and self.num_timesteps < goal:
+                callback.on_rollout_end()
+                callback.on_rollout_start()
+        callback.on_rollout_end()
+
+    def _record_steps(self, real: RealEnv) -> None:
+        fault = None
+        for env in list(real.unrecorded):
+            step = real.unrecorded.pop(env)
+            self.num_timesteps += 1
+            if what := what_is_not_finite(step):
+                fault = f"Real step {self.num_timesteps} gave {what}."
+            else:
+                self._record(env, step)
+        if fault:
+            raise ValueError(f"{fault} The agent needs finite values; earlier steps are kept.")
+
+    def predict(
+        self, observation: Any, state: State = None, episode_start: Any = None, deterministic: bool = False
+    ) -> tuple[np.ndarray, State]:
+        """Choose an action, as in SB3. Nothing is learned.
+
+        Args:
+            observation: One observation, or a batch of them.
+            state: What the last call returned. Needed where one observation does not tell all.
+            episode_start: For each env, whether to forget `state`.
+            deterministic: Play the best policy for the posterior rather than one drawn from it.
+
+        Returns:
+            The action, batched if the observation was, and the state to pass next time.
+        """
+        shape = self.observation_space.shape
+        batch = np.asarray(observation)
+        single = batch.shape == shape
+        if single:
+            batch = batch[None]
+        elif batch.shape[1:] != shape or not batch.ndim or not len(batch):
+            raise ValueError(
+                f"An observation has shape {shape}, and a batch (n, *{shape}), not {batch.shape}."
+            )
+        if not np.isfinite(batch).all():
+            raise ValueError(f"The observation {observation} is not finite.")
+        starts = np.full(len(batch), state is None)
+        if episode_start is not None:
+            starts |= np.asarray(episode_start, dtype=bool).ravel()
+        actions, state = self._predict(batch, state, starts, deterministic)
+        return (actions[0, ...] if single else actions), state
+
+    def save(self, path: File) -> None:
+        """Save all but code: the env, and any simulator or policies of your own, go to `load` again."""
+        shared = {"seed": self.seed, "verbose": self.verbose}
+        content = {
+            "settings": self._settings() | shared,
+            "task": self.task,
+            "counters": (self.num_timesteps, self._episodes),
+            "generators": (self._rng, self._predict_rng),
+            "knowledge": self._knowledge(),
+        }
+        write_archive(path, self._kind(), content)
+
+    @classmethod
+    def load(cls, path: File, env: Any = None, *, custom_objects: Any = None, **settings: Any) -> Self:
+        """Load a saved agent. The file holds no code, and none is run from it.
+
+        Args:
+            path: With or without ".zip", or an open binary file.
+            env: The env to go on learning in.
+            custom_objects: Ignored. RL Zoo passes it.
+            **settings: Constructor arguments, over the saved ones. Those that hold code are required.
+        """
+        content = read_archive(path, cls._kind())
+        with damage_reported(path):
+            settings = content["settings"] | settings
+            task, knowledge = content["task"], content["knowledge"]
+            (steps, episodes), (rng, predict_rng) = content["counters"], content["generators"]
+        for name, value in settings.items():
+            if unsaved := find_unsaved(value):
+                raise LoadError(
+                    f"The agent's `{name}` held code ({unsaved.what}), which is never saved. "
+                    f"Pass it again: {cls.__name__}.load(path, {name}=...)."
+                )
+        agent = cls(**settings)
+        if task is not None:
+            agent._adopt(task)
+        with damage_reported(path):
+            agent._restore(knowledge)
+        if env is not None:
+            agent.set_env(env)
+        agent.num_timesteps, agent._episodes = steps, episodes
+        agent._rng, agent._predict_rng = rng, predict_rng
+        return agent
+
+    def set_env(self, env: Any, force_reset: bool = True) -> None:
+        """Use another env with the same spaces. The next `learn` always resets it."""
+        real = RealEnv(env)
+        if self.task is not None:
+            if real.task.observation_space.shape != self.observation_space.shape:
+                raise ValueError(
+                    f"Observation spaces do not match: {real.task.observation_space} != {self.observation_space}"
+                )
+            if real.task.action_space != self.action_space:
+                raise ValueError(
+                    f"Action spaces do not match: {real.task.action_space} != {self.action_space}"
+                )
+        self._adopt(real.task)
+        self._real = real
+        if self.seed is not None:
+            real.vec_env.seed(int(self._rng.integers(2**31)))
+
+    @property
+    def env(self) -> Any:
+        """The env as an SB3 VecEnv, or None."""
+        return self._real and self._real.vec_env
+
+    def get_env(self) -> Any:
+        return self.env
+
+    def get_vec_normalize_env(self) -> Any:
+        from stable_baselines3.common.vec_env import unwrap_vec_normalize
+
+        return unwrap_vec_normalize(self.env)
+
+    @property
+    def observation_space(self) -> Any:
+        return self._known_task().observation_space
+
+    @property
+    def action_space(self) -> Any:
+        return self._known_task().action_space
+
+    @property
+    def logger(self) -> Any:
+        """SB3's logger, once `learn` or `set_logger` has been called."""
+        return self._logger
+
+    def set_logger(self, logger: Any) -> None:
+        """Use a logger from `stable_baselines3.common.logger.configure`."""
+        self._logger, self._keep_logger = logger, True
+
+    def dump_logs(self) -> None:
+        """Write one row of the log."""
+        since, steps_before = self._started
+        elapsed = time.perf_counter() - since
+        row = {
+            "time/episodes": self._episodes,
+            "time/fps": int((self.num_timesteps - steps_before) / max(elapsed, 1e-9)),
+            "time/time_elapsed": int(elapsed),
+            "time/total_timesteps": self.num_timesteps,
+        }
+        if self.ep_info_buffer:
+            for key, name in ("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean"):
+                self.logger.record(
+                    name, sum(info[key] for info in self.ep_info_buffer) / len(self.ep_info_buffer)
+                )
+        for name, value in (row | self._log_values()).items():
+            self.logger.record(name, value)
+        self.logger.dump(step=self.num_timesteps)
+
+    def _set_up_reporting(self, callback: Any, name: str, new_run: bool, progress_bar: bool) -> Any:
+        from stable_baselines3.common import callbacks, logger, utils
+
+        if not self._keep_logger:
+            if self.verbose or self.tensorboard_log:
+                self._logger = utils.configure_logger(self.verbose, self.tensorboard_log, name, new_run)
+            else:  # SB3 would leave an empty temporary folder behind
+                self._logger = logger.Logger(None, [])
+        self._started = time.perf_counter(), self.num_timesteps
+        if isinstance(callback, list):
+            callback = callbacks.CallbackList(callback)
+        if not isinstance(callback, callbacks.BaseCallback):
+            callback = callbacks.ConvertCallback(callback)
+        if progress_bar:
+            callback = callbacks.CallbackList([callback, callbacks.ProgressBarCallback()])
+        callback.init_callback(self)
+        return callback
+
+    def _adopt(self, task: Task) -> None:
+        self._bind(task)
+        self.task = task
+
+    def _known_task(self) -> Task:
+        if self.task is None:
+            raise ValueError(
+                "The agent has seen no env yet. Give one to its constructor, `set_env` or `learn`."
+            )
+        return self.task
+
+    @classmethod
+    def _kind(cls) -> str:
+        """The name in saved files, which a user's subclass shares."""
+        return next(base.__name__ for base in cls.__mro__ if Agent in base.__bases__)
+
+    @abstractmethod
+    def _bind(self, task: Task) -> None:
+        """Get ready for a task, or refuse it. Called for each new env, while `self.task` is the earlier."""
+
+    @abstractmethod
+    def _begin(self, budget: int, num_envs: int) -> None:
+        """`learn` is about to take `budget` more steps."""
+
+    @abstractmethod
+    def _act(self, observations: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """A valid action for each training env. `starts` flags new episodes, also after one was broken off."""
+
+    @abstractmethod
+    def _record(self, env: int, step: Step) -> None:
+        """Learn from one env's step."""
+
+    @abstractmethod
+    def _finish(self) -> None:
+        """`learn` has taken its last step."""
+
+    @abstractmethod
+    def _predict(
+        self, observations: np.ndarray, state: State, starts: np.ndarray, deterministic: bool
+    ) -> tuple[np.ndarray, State]:
+        """`predict` for a batch. `starts` is all True if `state` is None. Training must not be affected."""
+
+    @abstractmethod
+    def _log_values(self) -> dict[str, Any]:
+        """The agent's own entries in the log."""
+
+    @abstractmethod
+    def _settings(self) -> dict[str, Any]:
+        """The constructor's keyword arguments, to be saved."""
+
+    @abstractmethod
+    def _knowledge(self) -> dict[str, Any]:
+        """What has been learned, as values that `codec` can encode."""
+
+    @abstractmethod
+    def _restore(self, knowledge: dict[str, Any]) -> None:
+        """Take back what `_knowledge` gave. `_bind` has been called if the agent had a task."""

@@ -1,0 +1,172 @@
+"""The real env: what an agent may know of it, and its steps as they really happened."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from abc_agents.codec import saveable
+
+_ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
+
+
+@saveable
+@dataclass(frozen=True)
+class Task:
+    """All that an agent is told about the real env.
+
+    Attributes:
+        wrappers: The names of the wrappers around it, since some change its units.
+    """
+
+    observation_space: Any
+    action_space: Any
+    id: str | None = None
+    step_limit: int | None = None
+    wrappers: tuple[str, ...] = ()
+
+
+class Step(NamedTuple):
+    """One real step. At an episode's end, `next_observation` is its last, not the next episode's first."""
+
+    observation: np.ndarray
+    action: np.ndarray
+    reward: float
+    next_observation: np.ndarray
+    terminated: bool
+    truncated: bool
+
+
+class RealEnv:
+    """Steps an SB3 VecEnv, and holds on to each step until the agent has recorded it.
+
+    Attributes:
+        given: What the user passed.
+        vec_env: That as a VecEnv.
+        observations: The current ones, shape (envs, *observation shape), or None before a reset.
+        starts: Which envs are at the start of an episode.
+        unrecorded: The latest step of each env, by index, until the agent takes it.
+    """
+
+    def __init__(self, env: Any) -> None:
+        from stable_baselines3.common.env_util import is_wrapped
+        from stable_baselines3.common.monitor import Monitor
+        from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+
+        self.given = env
+        env = gym.make(env) if isinstance(env, str) else env
+        if not isinstance(env, gym.Env | VecEnv):
+            raise TypeError(_why_not_an_env(env))
+        for space in env.observation_space, env.action_space:
+            if not isinstance(space, _ARRAY_SPACES):
+                raise TypeError(
+                    f"The space {space} is not supported. For observations, wrap the env in "
+                    "gymnasium.wrappers.FlattenObservation."
+                )
+        if isinstance(env, VecEnv):
+            self.vec_env: Any = env
+            spec = env.get_attr("spec", 0)[0]
+        else:
+            self.vec_env = DummyVecEnv([lambda: env if is_wrapped(env, Monitor) else Monitor(env)])
+            spec = env.spec
+        wrappers = [wrapper.name for wrapper in getattr(spec, "additional_wrappers", ())]
+        layer = self.vec_env
+        while hasattr(layer, "venv"):
+            wrappers.append(type(layer).__name__)
+            layer = layer.venv
+        self.task = Task(
+            env.observation_space,
+            env.action_space,
+            getattr(spec, "id", None),
+            getattr(spec, "max_episode_steps", None),
+            tuple(wrappers),
+        )
+        self.observations: Any = None
+        self.starts = np.ones(self.vec_env.num_envs, dtype=bool)
+        self.unrecorded: dict[int, Step] = {}
+        self._pending: Any = None
+        self._local_envs = layer.envs if isinstance(layer, DummyVecEnv) else []
+        self._unwrapped = layer is self.vec_env
+
+    def reset(self) -> None:
+        """Start a new episode in every env."""
+        self.observations = self.vec_env.reset()
+        self.starts = np.ones_like(self.starts)
+
+    def step(self, actions: np.ndarray) -> dict[str, Any]:
+        """Step every env, fill `unrecorded`, and return the results under the names that callbacks read."""
+        before, self.observations = self.observations, None  # if this fails, the next `learn` resets
+        self._pending = before, actions
+        after, rewards, dones, infos = self.vec_env.step(actions)
+        for i, info in enumerate(infos):
+            if i not in self.unrecorded:
+                last = info["terminal_observation"] if dones[i] else after[i]
+                truncated = bool(dones[i] and info.get("TimeLimit.truncated", False))
+                self._hold(i, last, rewards[i], dones[i] and not truncated, truncated)
+        self.observations, self.starts = after, dones
+        return {"actions": actions, "new_obs": after, "rewards": rewards, "dones": dones, "infos": infos}
+
+    @contextmanager
+    def witnessed(self) -> Iterator[None]:
+        """Take steps straight from envs in this process, before DummyVecEnv resets them.
+
+        That reset may raise, be interrupted, or overwrite an observation array that the env reuses.
+        """
+        shadowed = [vars(env).get("step") for env in self._local_envs]
+        for i, env in enumerate(self._local_envs):
+            env.step = self._witness(i, env.step)
+        try:
+            yield
+        finally:
+            for env, own_step in zip(self._local_envs, shadowed, strict=True):
+                del env.step
+                if own_step:
+                    env.step = own_step
+
+    def _witness(self, i: int, step: Any) -> Any:
+        def witnessed_step(action: Any) -> tuple[Any, ...]:
+            observation, reward, terminated, truncated, info = step(action)
+            if terminated or truncated:
+                observation = deepcopy(observation)
+            # A callback may evaluate on this very env, and those steps are not ours.
+            if self._unwrapped and self.observations is None:
+                self._hold(i, observation, reward, terminated, truncated and not terminated)
+            return observation, reward, terminated, truncated, info
+
+        return witnessed_step
+
+    def _hold(self, i: int, observation: Any, reward: Any, terminated: Any, truncated: Any) -> None:
+        before, actions = self._pending
+        observation = np.array(observation, dtype=before.dtype).reshape(before.shape[1:])
+        reward = reward if type(reward) is float else np.asarray(reward, dtype=float).item()
+        self.unrecorded[i] = Step(
+            before[i], actions[i], reward, observation, bool(terminated), bool(truncated)
+        )
+
+
+def what_is_not_finite(step: Step) -> str | None:
+    """Name the part of a step that holds NaN or infinity, if any does."""
+    if not math.isfinite(step.reward):
+        return f"the reward {step.reward}"
+    if not np.isfinite(step.next_observation).all():
+        return f"the observation {step.next_observation}"
+    return None
+
+
+def _why_not_an_env(env: Any) -> str:
+    if isinstance(env, gym.vector.VectorEnv):
+        return (
+            "Gymnasium's vector envs are not supported, as in SB3. Pass one env, or an SB3 VecEnv such as "
+            "stable_baselines3.common.env_util.make_vec_env(env_id, n_envs)."
+        )
+    if any(cls.__module__.partition(".")[0] == "gym" for cls in type(env).__mro__):
+        return "This env is from the old `gym` package. Port it to Gymnasium, or convert it with Shimmy."
+    return f"Expected a gymnasium.Env, an SB3 VecEnv or an env id, not {env!r}."

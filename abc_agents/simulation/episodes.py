@@ -1,0 +1,56 @@
+"""Plays whole episodes of a policy in a model."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from abc_agents.simulation.model import Model, step_noise
+from abc_agents.simulation.policy import Policy
+
+
+class Moment(NamedTuple):
+    """One time step of n episodes. Columns that are not `live` ended earlier and mean nothing."""
+
+    observations: np.ndarray  # (observation size, n), before the action
+    actions: np.ndarray  # (action size, n)
+    rewards: np.ndarray  # (n,)
+    next_observations: np.ndarray
+    terminated: np.ndarray  # (n,)
+    live: np.ndarray  # (n,)
+
+
+def play(
+    model: Model,
+    policy: Policy,
+    params: np.ndarray,
+    steps: int,
+    rng: np.random.Generator,
+    starts: np.ndarray | None = None,
+) -> Iterator[Moment]:
+    """Play an episode for each column of `params`, until all have terminated or `steps` have passed.
+
+    Args:
+        starts: Start states, one for each episode, in place of the model's own. With them, `params` may
+            have fewer columns, and then repeats.
+    """
+    if starts is None:
+        starts = model.reset(params, rng.standard_normal((model.noise_size, params.shape[1])))
+    states, n = starts, starts.shape[1]
+    observations = model.observe(states, params)
+    live = np.ones(n, dtype=bool)
+    for _ in range(steps):
+        actions = policy.act(states if policy.reads == "states" else observations, rng)
+        after, rewards, terminated = model.step(states, actions, params, step_noise(model, n, rng))
+        next_observations = model.observe(after, params)
+        yield Moment(observations, actions, rewards, next_observations, terminated, live)
+        live = live & ~terminated
+        if not live.any():
+            return
+        # Ended episodes wait at their start, so that policies are never shown a runaway state.
+        states, observations = after if live.all() else np.where(live, after, starts), next_observations
+
+
+def returns(moments: Iterator[Moment], gamma: float) -> np.ndarray:
+    """Each episode's discounted return, shape (n,)."""
+    return np.asarray(sum(gamma**t * np.where(m.live, m.rewards, 0.0) for t, m in enumerate(moments)))

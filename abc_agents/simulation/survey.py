@@ -1,0 +1,110 @@
+"""Learns a model's scales by playing it at random, so that users need not state them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from abc_agents.simulation.model import Model, step_noise
+from abc_envs.prior import Prior
+from abc_envs.spaces import random_actions
+
+
+@dataclass(frozen=True, eq=False)
+class Survey:
+    """States met under the prior. Random play misses regions that take skill to reach.
+
+    Attributes:
+        starts: Start states, shape (state size, n).
+        states: Those and later states, with angles wrapped to [-pi, pi), shape (state size, m).
+        state_scale: The standard deviation of each row of `states`; never zero.
+        observation_scale: The same for their observations.
+        reward_scale: The same for rewards.
+        reward_range: The lowest and the highest reward seen.
+        noise_rows: The draws that were seen to affect a step. Empty for a deterministic model.
+    """
+
+    starts: np.ndarray
+    states: np.ndarray
+    state_scale: np.ndarray
+    observation_scale: np.ndarray
+    reward_scale: float
+    reward_range: tuple[float, float]
+    noise_rows: np.ndarray
+
+
+def survey(model: Model, prior: Prior, horizon: int) -> Survey:
+    """Play random actions, held for random lengths of time, under draws from the prior."""
+    rng = np.random.default_rng(0)
+    n, steps = (16, min(horizon, 64)) if model.slow else (256, min(horizon, 128))
+    params = prior.sample(n, rng)
+    states = starts = model.reset(params, rng.standard_normal((model.noise_size, n)))
+    actions = random_actions(model.action_space, n, rng)
+    change_rate = np.geomspace(0.05, 1.0, n)
+    visited, rewards = [starts], []
+    for _ in range(steps):
+        actions = np.where(rng.random(n) < change_rate, random_actions(model.action_space, n, rng), actions)
+        outcome = model.step(states, actions, params, step_noise(model, n, rng))
+        visited.append(outcome.states)
+        rewards.append(outcome.rewards)
+        states = np.where(outcome.terminated | ~_sound(outcome.states), starts, outcome.states)
+
+    states, reward = np.hstack(visited), np.concatenate(rewards)
+    sound = _sound(states)
+    reward = reward[sound[n:] & np.isfinite(reward)]
+    if not len(reward):
+        raise ValueError(
+            f"The simulator gave NaN or infinity under all of {n} draws from the prior. "
+            "Look for a division by zero, or a root or logarithm of a negative number."
+        )
+    chosen = rng.permutation(np.flatnonzero(sound))[: 16 * n]
+    states, params = wrap_angles(states[:, chosen], model.periodic), params[:, chosen % n]
+    return Survey(
+        starts=starts[:, _sound(starts)],
+        states=states,
+        state_scale=spread(states),
+        observation_scale=spread(model.observe(states, params)),
+        reward_scale=float(spread(reward[None])[0]),
+        reward_range=(float(reward.min()), float(reward.max())),
+        noise_rows=_noise_rows(model, states[:, : 4 * n], params[:, : 4 * n], rng),
+    )
+
+
+def wrap_angles(states: np.ndarray, periodic: tuple[int, ...]) -> np.ndarray:
+    """A copy of `states`, or of differences between states, with the `periodic` rows in [-pi, pi)."""
+    states = states.copy()
+    for row in periodic:
+        states[row] -= 2 * np.pi * np.floor(states[row] / (2 * np.pi) + 0.5)
+    return states
+
+
+def spread(rows: np.ndarray) -> np.ndarray:
+    """Each row's standard deviation, less its extremes. A constant row gets its size, or else 1."""
+    low, high = np.nanquantile(rows, [0.02, 0.98], axis=1, keepdims=True)
+    size = np.maximum(np.abs(low), np.abs(high))[:, 0]
+    scale = np.where(size > 0, size, 1.0)
+    # A model that blows up under part of the prior must not set the scale, unless only extremes vary.
+    for deviation in np.nanstd(rows, axis=1), np.nanstd(np.clip(rows, low, high), axis=1):
+        scale = np.where(deviation > 1e-9 * size, deviation, scale)
+    return scale
+
+
+def _sound(states: np.ndarray) -> np.ndarray:
+    return (np.abs(states) < 1e30).all(axis=0)
+
+
+def _noise_rows(model: Model, states: np.ndarray, params: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if not model.noisy_steps:
+        return np.arange(0)
+    n = states.shape[1]
+    actions = random_actions(model.action_space, n, rng)
+    noise = 3.0 * rng.standard_normal((model.noise_size, n))  # wide, to set off rare events too
+    before = np.vstack(model.step(states, actions, params, noise))
+
+    def matters(row: int) -> bool:
+        changed = noise.copy()
+        changed[row] = np.roll(noise[row], 1)
+        return not np.array_equal(
+            before, np.vstack(model.step(states, actions, params, changed)), equal_nan=True
+        )
+
+    return np.flatnonzero([matters(row) for row in range(model.noise_size)])
