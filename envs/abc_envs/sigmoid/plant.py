@@ -1,0 +1,116 @@
+"""The sigmoid plant, (o, q) <- f(mu (a, o, q)), and a simulator of it. f(x) = 2 / (1 + exp(-x)) - 1."""
+
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from scipy import stats
+
+from abc_envs.prior import around
+from abc_envs.scalar import uniform
+from abc_envs.simulator import Simulator
+
+
+def sigmoid(x: np.ndarray) -> np.ndarray:
+    """The paper's f, in a form that cannot overflow."""
+    return np.tanh(0.5 * x)
+
+
+def unit_box(size: int) -> spaces.Box:
+    """The space [-1, 1] ** size."""
+    return spaces.Box(-1.0, 1.0, (size,), np.float32)
+
+
+def check_count(name: str, value: int, least: int) -> None:
+    """Raise unless the argument `name` is a whole number of at least `least`."""
+    if not isinstance(value, Integral) or value < least:
+        raise ValueError(f"`{name}` must be an integer of at least {least}, not {value!r}.")
+
+
+@dataclass(frozen=True)
+class Plant:
+    """One instance of the system. Its state is the observation followed by the hidden variables."""
+
+    mu: np.ndarray  # (state size, action size + state size)
+    target: np.ndarray  # (observation size,)
+    noise: float  # the reward's standard deviation
+
+    @classmethod
+    def draw(
+        cls,
+        instance: int = 0,
+        action_size: int = 10,
+        observation_size: int = 10,
+        hidden_size: int = 10,
+        noise: float = 0.1,
+    ) -> "Plant":
+        """The plant numbered `instance`: mu has N(0, 0.5 ** 2) entries and the target U(-0.5, 0.5)."""
+        check_count("instance", instance, 0)
+        check_count("action_size", action_size, 1)
+        check_count("observation_size", observation_size, 1)
+        check_count("hidden_size", hidden_size, 0)
+        if not 0 <= noise < np.inf:
+            raise ValueError(f"`noise` is the reward's standard deviation, so it cannot be {noise!r}.")
+        # A stream of its own, so that an agent or a reset seeded with the same number knows nothing of it.
+        rng = np.random.default_rng(np.random.SeedSequence(instance, spawn_key=tuple(b"plant")))
+        state_size = observation_size + hidden_size
+        mu = rng.normal(0.0, 0.5, (state_size, action_size + state_size))
+        return cls(mu, rng.uniform(-0.5, 0.5, observation_size), float(noise))
+
+    @property
+    def action_size(self) -> int:
+        return self.mu.shape[1] - len(self.mu)
+
+    @property
+    def true_params(self) -> dict[str, float]:
+        """The real values of what `simulator` leaves unknown."""
+        return {"gain": 1.0} | {f"target_{i}": value for i, value in enumerate(self.target.tolist())}
+
+    def simulator(self) -> Simulator:
+        """A model that is given mu, but neither the target nor the gain on the action."""
+        mu, noise_scale, state_size, seen = self.mu, self.noise, len(self.mu), len(self.target)
+
+        def step(state: np.ndarray, action: Any, params: Any, noise: Any) -> tuple[np.ndarray, float, bool]:
+            state, reward = advance(mu, state, np.array(action), params[0], np.array(params[1:]))
+            return state, reward + noise_scale * noise[0], False
+
+        def reset(params: Any, noise: Any) -> np.ndarray:
+            return np.array([uniform(draw, -1.0, 1.0) for draw in noise])
+
+        def observe(state: np.ndarray, params: Any) -> np.ndarray:
+            return state[:seen]
+
+        anywhere = stats.uniform(-0.5, 1.0)
+        return Simulator(
+            step,
+            reset,
+            observe=observe,
+            prior={name: around(1.0) if name == "gain" else anywhere for name in self.true_params},
+            observation_space=unit_box(seen),
+            action_space=unit_box(self.action_size),
+            noise=state_size,
+        )
+
+
+def advance(
+    mu: np.ndarray, state: np.ndarray, action: np.ndarray, gain: float, target: np.ndarray
+) -> tuple[np.ndarray, Any]:
+    """The next state and its reward without noise. A last axis on every array runs many plants at once."""
+    state = sigmoid(mu @ np.concatenate((gain * np.minimum(np.maximum(action, -1.0), 1.0), state)))
+    error = state[: len(target)] - target
+    return state, (error * error).sum(axis=0) / -len(target)
+
+
+def sigmoid_simulator(instance: int = 0, **settings: Any) -> Simulator:
+    """A model of `SigmoidPOMDP-v0` that is given mu and has to learn the rest.
+
+    Its parameters are `gain`, which multiplies the action and is log-uniform on [0.5, 2], and `target_0`,
+    `target_1`, ..., each uniform on [-0.5, 0.5].
+
+    Args:
+        instance: The env's `instance`.
+        **settings: The env's `action_size`, `observation_size`, `hidden_size` and `noise`, if changed.
+    """
+    return Plant.draw(instance, **settings).simulator()
