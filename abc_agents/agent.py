@@ -229,10 +229,8 @@ class Agent(ABC):
         """Use another env with the same spaces. The next `learn` always resets it."""
         real = RealEnv(env)
         if self.task is not None:
-            if real.task.observation_space.shape != self.observation_space.shape:
-                raise ValueError(
-                    f"Observation spaces do not match: {real.task.observation_space} != {self.observation_space}"
-                )
+            if (new := real.task.observation_space).shape != self.observation_space.shape:
+                raise ValueError(f"Observation spaces do not match: {new} != {self.observation_space}")
             if real.task.action_space != self.action_space:
                 raise ValueError(
                     f"Action spaces do not match: {real.task.action_space} != {self.action_space}"
@@ -335,7 +333,7 @@ class Agent(ABC):
 
     @abstractmethod
     def _act(self, observations: np.ndarray, starts: np.ndarray) -> np.ndarray:
-        """A valid action for each training env. `starts` flags new episodes, also after one was broken off."""
+        """A valid action for each training env. `starts` flags new episodes, even after a broken one."""
 
     @abstractmethod
     def _record(self, env: int, step: Step) -> None:

@@ -80,7 +80,7 @@ def encode(value: Any, blob: bytearray) -> Any:
             return {"dict": [encode([key, entry], blob) for key, entry in value.items()]}
     if is_saveable(value):
         return {"record": [type(value).__name__, encode(_fields(value), blob)]}
-    family = getattr(value, "dist", None)
+    family: Any = getattr(value, "dist", None)
     if family is not None and type(family) is type(getattr(stats, str(getattr(family, "name", "")), None)):
         return {"distribution": encode([family.name, value.args, value.kwds], blob)}
     return encode(Unsaved(getattr(value, "__name__", type(value).__name__)), blob)

@@ -93,7 +93,7 @@ class RealEnv:
         self.starts = np.ones(self.vec_env.num_envs, dtype=bool)
         self.unrecorded: dict[int, Step] = {}
         self._pending: Any = None
-        self._local_envs = layer.envs if isinstance(layer, DummyVecEnv) else []
+        self._local_envs: list[Any] = layer.envs if isinstance(layer, DummyVecEnv) else []
         self._unwrapped = layer is self.vec_env
 
     def reset(self) -> None:

@@ -34,12 +34,29 @@ class Episode:
 
     def first(self, steps: int) -> "Episode":
         """The episode cut off after at most `steps` steps."""
-        if steps >= len(self):
-            return self
-        rewards = None if self.rewards is None else self.rewards[:steps]
+        return self.part(0, steps)
+
+    def part(self, start: int, stop: int) -> "Episode":
+        """The steps from `start` up to `stop`."""
         return Episode(
-            self.observations[: steps + 1], self.actions[:steps], rewards, False, self.policy, self.from_reset
+            self.observations[start : stop + 1],
+            self.actions[start:stop],
+            None if self.rewards is None else self.rewards[start:stop],
+            self.terminated and stop >= len(self),
+            self.policy,
+            self.from_reset and start == 0,
         )
 
 
 History = list[Episode]
+
+
+def thinned(history: History, steps: int) -> History:
+    """`history` itself if it has at most `steps` steps, or else evenly spaced stretches with about that many."""
+    if sum(map(len, history)) <= steps:
+        return history
+    length = max(steps // 4, 1) if steps < 2000 else 500
+    stretches = [(episode, start) for episode in history for start in range(0, len(episode), length)]
+    share = steps / sum(map(len, history))
+    chosen = np.unique(np.linspace(0, len(stretches) - 1, max(int(share * len(stretches)), 1)).astype(int))
+    return [episode.part(start, start + length) for episode, start in (stretches[i] for i in chosen)]

@@ -1,27 +1,69 @@
-"""What the agent believes about the simulator's parameters."""
+"""What the agent believes about the simulator's parameters, as users see it."""
 
-from dataclasses import dataclass, field
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from abc_agents.codec import saveable
+from abc_agents.inference.history import History
+from abc_agents.inference.particles import Particles
+from abc_agents.inference.summary import summarise
+from abc_agents.simulation.problem import Problem
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
-@saveable
-@dataclass(frozen=True, eq=False)
-class Particles:
-    """A sampler's result.
+class PosteriorWarning(UserWarning):
+    """There is a reason not to trust the posterior, such as a simulator that does not fit the data."""
+
+
+class Posterior:
+    """The posterior over a simulator's parameters, given the real steps so far.
 
     Attributes:
-        values: Parameter sets, shape (parameters, n).
-        weights: Shape (n,), summing to 1.
-        sensor_noise: The estimated standard deviation on each observed channel, if the sampler has one.
-        diagnostics: Figures for the summary and the log, such as "simulations" or "tolerance".
-        warnings: Reasons not to trust the result. The agent issues them, and the summary repeats them.
+        particles: The weighted draws behind it, with the sampler's diagnostics and warnings.
     """
 
-    values: np.ndarray
-    weights: np.ndarray
-    sensor_noise: np.ndarray | None = None
-    diagnostics: dict[str, float] = field(default_factory=dict)
-    warnings: tuple[str, ...] = ()
+    def __init__(self, problem: Problem, history: History, particles: Particles, seed: int) -> None:
+        self.problem, self.history, self.particles = problem, history, particles
+        self._rng = np.random.default_rng(seed)
+
+    def sample(self, n: int, seed: int | None = None) -> dict[str, np.ndarray]:
+        """`n` joint draws, by parameter name. Known parameters are included, as constants."""
+        rng = self._rng if seed is None else np.random.default_rng(seed)
+        draws = self.particles.draw(n, rng) if self.history else self.problem.prior.sample(n, rng)
+        return dict(zip(self.problem.prior.names, draws, strict=True))
+
+    def mean(self) -> dict[str, float]:
+        """Each parameter's mean. On a ridge the means need not fit the data together, as draws do."""
+        means = self.particles.values @ self.particles.weights
+        return dict(zip(self.problem.prior.names, means.tolist(), strict=True))
+
+    def interval(self, mass: float = 0.9) -> dict[str, tuple[float, float]]:
+        """Each parameter's central credible interval."""
+        low, high = self.particles.quantiles([(1 - mass) / 2, (1 + mass) / 2]).tolist()
+        return dict(zip(self.problem.prior.names, zip(low, high, strict=True), strict=True))
+
+    @property
+    def misfit(self) -> bool:
+        """Whether the simulator was found not to fit the data."""
+        return bool(self.particles.diagnostics.get("misfit"))
+
+    def summary(self, truth: dict[str, float] | None = None) -> str:
+        """A table of prior against posterior, then what the data could not tell and any reason for doubt.
+
+        Args:
+            truth: Values to show alongside, if you know them.
+        """
+        return summarise(self.problem.prior, self.particles, sum(map(len, self.history)), truth)
+
+    def plot(self, truth: dict[str, float] | None = None) -> Figure:
+        """Prior against posterior, the strongest trade-off, and simulated against real trajectories."""
+        from abc_agents.inference.plots import plot_posterior  # Matplotlib is slow to import
+
+        return plot_posterior(self.problem, self.history, self.particles, truth or {})
+
+    def __repr__(self) -> str:
+        return self.summary()

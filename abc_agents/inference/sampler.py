@@ -5,7 +5,7 @@ from typing import ClassVar, Protocol
 import numpy as np
 
 from abc_agents.inference.history import History
-from abc_agents.inference.posterior import Particles
+from abc_agents.inference.particles import Particles
 from abc_agents.simulation.problem import Problem
 
 

@@ -28,6 +28,7 @@ class Prior(Mapping[str, Belief]):
         names: Every parameter.
         unknown: Those with a distribution.
         unknown_rows: Their rows.
+        discrete: Those whose distribution is discrete.
         median: Each parameter's median or known value, shape (parameters,).
     """
 
@@ -38,6 +39,7 @@ class Prior(Mapping[str, Belief]):
         self._beliefs = dict(beliefs)
         self.names = tuple(beliefs)
         self.unknown = tuple(name for name in self.names if not isinstance(beliefs[name], Real))
+        self.discrete = tuple(name for name in self.unknown if hasattr(beliefs[name], "pmf"))
         self.unknown_rows = np.array([self.names.index(name) for name in self.unknown], dtype=int)
 
     def __getitem__(self, name: str) -> Belief:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import namedtuple
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from numbers import Integral
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from abc_envs.prior import Belief, Prior
@@ -48,16 +48,19 @@ class Simulator:
         if not isinstance(observation_space, spaces.Box):
             raise TypeError(f"The observation space must be a gymnasium Box, not {observation_space}.")
         check_action_space(action_space)
-        if not isinstance(noise, Integral) or noise < 0:
+        if not isinstance(noise, int | np.integer) or noise < 0:
             raise ValueError(
                 f"`noise` is how many standard-normal draws the functions receive, so not {noise!r}. "
                 "The size of a disturbance belongs in the prior."
             )
-        self.step, self.reset, self.observe = step, reset, observe
-        self.prior = Prior(prior)
-        self.observation_space, self.action_space = observation_space, action_space
-        self.noise = int(noise)
-        self.periodic = tuple(periodic)
+        self.step: Callable[..., Any] = step
+        self.reset: Callable[..., Any] = reset
+        self.observe: Callable[..., Any] | None = observe
+        self.prior: Prior = Prior(prior)
+        self.observation_space: spaces.Box = observation_space
+        self.action_space: ActionSpace = action_space
+        self.noise: int = int(noise)
+        self.periodic: tuple[int, ...] = tuple(periodic)
 
     def params(self, **values: float) -> Any:
         """The `params` that the functions take: these values, and the prior's median for the rest."""

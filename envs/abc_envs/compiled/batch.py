@@ -59,7 +59,7 @@ class Batch:
 
     def __init__(self, simulator: Simulator, threads: int | None = None) -> None:
         self.simulator = simulator
-        self.threads = threads or numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+        self.threads = threads or numba.config.NUMBA_NUM_THREADS
         self._example = trial_step(simulator)
         self.observation_space, self.action_space = simulator.observation_space, simulator.action_space
         self.state_size, self.noise_size = len(self._example.state), simulator.noise

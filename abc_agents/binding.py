@@ -1,0 +1,90 @@
+"""Matches ABCThompson's arguments and the real env with a simulator, a sampler and a planner."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from abc_agents.inference import SAMPLERS, STATISTICS, Sampler
+from abc_agents.real_env import Task
+from abc_agents.simulation.problem import Problem
+from abc_envs import MODELS
+from abc_envs.spaces import action_bounds
+
+# The simulator speaks in the env's own units, and these would change them in ways that it cannot follow.
+_RESCALERS = ("VecNormalize", "NormalizeObservation", "NormalizeReward")
+# A simulator of the user's own may take these into account. A bundled one does not.
+_CHANGERS = ("RescaleObservation", "RescaleAction", "DelayObservation", "MaxAndSkipObservation")
+
+_HOW_TO_SUPPLY = """Give it one, as plain functions or as an env factory:
+
+    simulator = Simulator(step, reset, prior={...}, observation_space=..., action_space=...)
+    simulator = Simulator.from_env(lambda mass: gym.make("MyEnv-v0", mass=mass))
+    ABCThompson(simulator=simulator, prior={"mass": scipy.stats.loguniform(0.5, 2)})
+
+Or use BCRActorCritic, which needs no simulator."""
+
+
+def bundled_simulator(env_id: str | None) -> Any:
+    """The simulator registered for an env id."""
+    if env_id not in MODELS:
+        what = f"the env {env_id!r}" if env_id else "an env without an id"
+        raise ValueError(
+            f"ABCThompson has no simulator for {what}. It has them for: {', '.join(MODELS)}.\n{_HOW_TO_SUPPLY}"
+        )
+    return MODELS[env_id]
+
+
+def implied_task(problem: Problem, simulator: Any) -> Task:
+    """What the simulator says of the task, for an agent that has seen no env."""
+    env_id = simulator if isinstance(simulator, str) else None
+    limit = gym.spec(env_id).max_episode_steps if env_id else None
+    return Task(problem.model.observation_space, problem.model.action_space, env_id, limit)
+
+
+def check_match(task: Task, problem: Problem, bundled: bool) -> None:
+    """Refuse a real env that does not speak the simulator's language."""
+    for wrapper in task.wrappers:
+        if wrapper in _RESCALERS or (bundled and wrapper in _CHANGERS):
+            raise ValueError(
+                f"{wrapper} changes what the env reports or receives, so the simulator no longer describes "
+                "it. Pass the env without that wrapper: ABCThompson needs no normalisation."
+            )
+    hint = f" A wrapper may have changed it: the env has {', '.join(task.wrappers)}." * bool(task.wrappers)
+    real, model = task.observation_space, problem.model.observation_space
+    if not isinstance(real, spaces.Box) or real.shape != model.shape:
+        raise ValueError(f"The env's observation space is {real}, but the simulator's is {model}.{hint}")
+    real, model = task.action_space, problem.model.action_space
+    if (
+        not isinstance(real, type(model))
+        or real.shape != model.shape
+        or not np.allclose(action_bounds(real), action_bounds(model))
+    ):
+        raise ValueError(f"The env's action space is {real}, but the simulator's is {model}.{hint}")
+
+
+def named(kind: str, choice: Any, options: Mapping[str, Any]) -> Any:
+    """The default object for a name, or `choice` itself if it is no name."""
+    if not isinstance(choice, str):
+        return choice
+    if choice not in options:
+        raise ValueError(f"There is no {kind} {choice!r}. Choose from {', '.join(map(repr, options))}.")
+    return options[choice]()
+
+
+def choose_sampler(choice: Any, statistic: Any, problem: Problem | None) -> Sampler:
+    """The sampler, with the statistic in it. "auto" is the synthetic likelihood wherever that applies."""
+    statistic = named("statistic", statistic, {"auto": lambda: None, **STATISTICS})
+    whole_episodes = statistic is not None or (
+        problem and (problem.prior.discrete or not problem.model.rewindable)
+    )
+    automatic = SAMPLERS["smc" if whole_episodes else "synthetic"]
+    sampler = named("sampler", choice, {"auto": automatic, **SAMPLERS})
+    if statistic is None:
+        return sampler
+    if not sampler.replays_policy:
+        raise ValueError('A statistic belongs to sampler="rejection" or "smc"; this sampler takes none.')
+    return dataclasses.replace(sampler, statistic=statistic)

@@ -1,0 +1,176 @@
+"""Synthetic likelihoods: how well candidate models predict each real step from those before it.
+
+Conditioning on every real step is what allows the recorded actions to be replayed, even if they were
+chosen in reaction to noise.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from abc_agents.inference.history import Episode, History
+from abc_agents.simulation.conditioning import OUTLIER
+from abc_agents.simulation.filter import ENDING_NOISE, Filter, Guess, Noise, first_guess, pattern
+from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.survey import spread, wrap_angles
+
+_PRECISION = 1e-4  # no sensor is trusted beyond this share of its channel's spread
+_SLOW_STEP_SECONDS = 3e-5
+
+
+class Residuals(NamedTuple):
+    """Prediction errors and their expected standard deviations, both of shape (times, channels, lanes).
+
+    The channels are the reward, the ending and the observation. Each episode has a time for its first
+    observation and one for each step. What was not recorded has error 0 and deviation 1.
+    """
+
+    errors: np.ndarray
+    deviations: np.ndarray
+
+    def loss(self) -> np.ndarray:
+        """The negative log-likelihood of each lane: Gaussian, with a logarithmic tail for outliers."""
+        squares = (self.errors / self.deviations) ** 2
+        far = squares > OUTLIER**2
+        squares[far] = OUTLIER**2 * (1.0 + np.log(squares[far] / OUTLIER**2))
+        loss = 0.5 * squares.sum(axis=(0, 1)) + np.log(self.deviations.prod(axis=1)).sum(axis=0)
+        return np.where(np.isfinite(loss), loss, np.inf)
+
+
+class Likelihood(Protocol):
+    """Scores parameters, (parameters, lanes), with log noise levels, (levels, lanes).
+
+    The levels are the reward's, each sensor's and, for the filter, each state variable's.
+
+    Attributes:
+        floor: The lowest log levels that the data could support. `ceiling` has the highest.
+        cost: The rough time that one lane takes, in seconds. It is never measured, so results repeat.
+    """
+
+    history: History
+    floor: np.ndarray
+    ceiling: np.ndarray
+    cost: float
+
+    def residuals(self, params: np.ndarray, levels: np.ndarray) -> Residuals: ...
+
+
+def channel_limits(problem: Problem, history: History) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the most noise to consider on the reward and each sensor, as logarithms."""
+    survey = problem.survey
+    observations = np.vstack([episode.observations for episode in history]).T
+    rewards = np.concatenate([e.rewards for e in history if e.rewards is not None] or [[0.0]])[None]
+    seen = np.r_[spread(rewards), spread(observations)]
+    expected = np.r_[survey.reward_scale, survey.observation_scale]
+    rounding = 1e-6 * np.r_[np.abs(rewards).max(), np.quantile(np.abs(observations), 0.98, axis=1)]
+    large = np.maximum(seen, expected)
+    # As many steps as unknowns can be fitted exactly whatever the noise, so they cannot show its absence.
+    spare = np.clip(sum(map(len, history)) - len(problem.prior.unknown), 0, 30)
+    floor = np.maximum.reduce([_PRECISION * np.minimum(seen, expected), rounding, large * 0.2 ** (1 + spare)])
+    return np.log(floor), np.log(3.0 * np.maximum(large, floor))
+
+
+def step_seconds(problem: Problem) -> float:
+    """A nominal time for one step of one particle."""
+    return _SLOW_STEP_SECONDS if problem.model.slow else 1e-9 * (10 + problem.model.state_size**2)
+
+
+class Replay:
+    """Steps once from each observed state. Right only for exact, complete observations, but very cheap."""
+
+    def __init__(self, problem: Problem, history: History) -> None:
+        self.history, self._problem = history, problem
+        self.floor, self.ceiling = channel_limits(problem, history)
+        before = np.vstack([episode.observations[:-1] for episode in history]).T
+        self._states = np.ascontiguousarray(problem.sensors.invert(before, problem.prior.median[:, None]))
+        self._actions = np.vstack([episode.actions for episode in history]).T.copy()
+        actual = np.vstack([readings(episode) for episode in history])
+        self._times = np.flatnonzero(~np.isnan(actual[:, 1]))
+        self._actual, self._shape = actual[self._times].T[:, None], actual.shape
+        self._missing = np.isnan(actual)
+        self._missing[np.isnan(actual[:, 1])] = True
+        self.cost = len(self._times) * (step_seconds(problem) + 5e-9 * actual.shape[1])
+
+    @staticmethod
+    def applies(problem: Problem) -> bool:
+        sensors = problem.sensors
+        return sensors.complete and sensors.calibrated and not tied_rows(problem).any()
+
+    def residuals(self, params: np.ndarray, levels: np.ndarray) -> Residuals:
+        model, lanes = self._problem.model, params.shape[1]
+        each = np.repeat(params, len(self._times), axis=1)
+        states, rewards, terminated = model.step(self._states, self._actions, each)
+        predicted = np.vstack([rewards, terminated, model.observe(states, params[:, :1])])
+        misses = self._actual - predicted.reshape(len(predicted), lanes, -1)
+        if angles := self._problem.sensors.angle_channels:
+            misses[2:] = wrap_angles(misses[2:], angles)
+        errors, deviations = np.empty((2, *self._shape, lanes))
+        errors[self._times] = misses.transpose(2, 0, 1)
+        deviations[:] = np.insert(np.exp(levels), 1, ENDING_NOISE, axis=0)
+        errors[self._missing], deviations[self._missing] = 0.0, 1.0
+        return Residuals(errors, deviations)
+
+
+class Filtered:
+    """Runs the Gaussian filter through each episode. Handles noise of any kind, and hidden state."""
+
+    def __init__(self, problem: Problem, history: History) -> None:
+        self.history, self._problem = history, problem
+        floor, ceiling = channel_limits(problem, history)
+        state_scale = np.log(problem.survey.state_scale)
+        self.floor, self.ceiling = np.r_[floor, state_scale + np.log(1e-7)], np.r_[ceiling, state_scale]
+        self._readings = [readings(episode)[..., None] for episode in history]
+        self._guesses = [first_guess(problem, e.observations[:1].T, e.from_reset) for e in history]
+        self._tied = tied_rows(problem)
+        size = problem.model.state_size
+        points = pattern(size, len(problem.survey.noise_rows)).shape[1]
+        algebra = 0.1e-9 * (len(self.floor) + size) ** 2
+        self.cost = sum(map(len, history)) * points * (step_seconds(problem) + algebra)
+
+    def residuals(self, params: np.ndarray, levels: np.ndarray) -> Residuals:
+        tracker = Filter(self._problem, params, self.noise(levels))
+        errors, deviations = np.empty((2, sum(map(len, self._readings)), *tracker.errors.shape))
+        time = 0
+        for episode, actual, guess in zip(self.history, self._readings, self._guesses, strict=True):
+            outcome = slice(0 if episode.rewards is not None else 1, 2)
+            cloud = tracker.start(self._tie(guess, params), actual[0, 2:])
+            errors[time], deviations[time] = tracker.errors, tracker.deviations
+            for action, reading in zip(episode.actions[..., None], actual[1:], strict=True):
+                time += 1
+                cloud = tracker.advance(cloud, action, reading[2:], reading[outcome])
+                errors[time], deviations[time] = tracker.errors, tracker.deviations
+            time += 1
+        return Residuals(errors, deviations)
+
+    def noise(self, levels: np.ndarray) -> Noise:
+        """Log levels, sorted into their kinds."""
+        size, sds = self._problem.model.state_size, np.exp(levels)
+        return Noise(sensors=sds[1:-size], reward=sds[:1], state=sds[-size:])
+
+    def _tie(self, guess: Guess, params: np.ndarray) -> Guess:
+        """Where start states depend on unknown parameters, each lane starts from its own."""
+        if not self._tied.any():
+            return guess
+        model, lanes = self._problem.model, params.shape[1]
+        draws = np.repeat(pattern(0, max(model.noise_size, 1))[: model.noise_size], lanes, axis=1)
+        starts = model.reset(params, draws).reshape(model.state_size, -1, lanes)
+        tied = self._tied[:, None]
+        return Guess(np.where(tied, starts.mean(1), guess.mean), np.where(tied, starts.std(1), guess.spread))
+
+
+def readings(episode: Episode) -> np.ndarray:
+    """Reward, ending and observation at each time, shape (steps + 1, channels), with NaN where unknown."""
+    outcomes = np.full((len(episode) + 1, 2), np.nan)
+    outcomes[1:, 1] = 0.0
+    outcomes[-1, 1] = episode.terminated
+    if episode.rewards is not None:
+        outcomes[1:, 0] = episode.rewards
+    return np.hstack([outcomes, episode.observations])
+
+
+def tied_rows(problem: Problem) -> np.ndarray:
+    """Which rows of the start state depend on unknown parameters."""
+    model, prior, rng = problem.model, problem.prior, np.random.default_rng(0)
+    draws = rng.standard_normal((model.noise_size, 4))
+    change = model.reset(prior.sample(4, rng), draws) - model.reset(prior.median[:, None], draws)
+    return (np.abs(change) > 1e-9 * problem.survey.state_scale[:, None]).any(axis=1)

@@ -1,0 +1,179 @@
+"""Finds the posterior's peaks, and the noise levels that go with them, by damped Fisher scoring.
+
+The prior enters as a unit Gaussian within its limits. Importance sampling puts the true one back.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize
+
+from abc_agents.inference.coordinates import Coordinates
+from abc_agents.inference.likelihood import Likelihood, Residuals
+from abc_agents.simulation.conditioning import OUTLIER
+
+_NUDGE = 1e-4
+_CONVERGED = 0.1  # nats
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A point and noise levels, with the likelihood linearised around them.
+
+    Attributes:
+        loss: The negative log-likelihood.
+        residuals: The one lane's, each of shape (times, channels).
+        jacobian: Of the standardised errors, with outliers discounted, shape (readings, unknown).
+        weights: What turns errors into those units, shape (readings,).
+        gradient: Of `loss`, by the point and then by the free levels.
+        information: Fisher's, in the same order.
+        scores: Each time's share of the gradient by the point, shape (times, unknown).
+    """
+
+    point: np.ndarray
+    levels: np.ndarray
+    loss: float
+    residuals: Residuals
+    jacobian: np.ndarray
+    weights: np.ndarray
+    gradient: np.ndarray
+    information: np.ndarray
+    scores: np.ndarray
+
+    @property
+    def objective(self) -> float:
+        return self.loss + 0.5 * float(self.point @ self.point)
+
+    def overdispersion(self) -> float:
+        """At most how many times the estimate's real variance exceeds what `information` implies.
+
+        It is near 1 if the errors are Gaussian, and larger where they are skewed or heavy-tailed.
+        """
+        size = len(self.point)
+        root = np.linalg.cholesky(self.information[:size, :size] * (1 + 1e-12 * np.eye(size)) + np.eye(size))
+        return float(np.linalg.norm(np.linalg.solve(root, self.scores.T), 2) ** 2) if size else 1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """A likelihood to maximise over the point and those noise levels whose indices are in `free`."""
+
+    likelihood: Likelihood
+    coordinates: Coordinates
+    free: np.ndarray
+
+    def residuals(self, points: np.ndarray, levels: np.ndarray) -> Residuals:
+        """At many points, (unknown, n), with the same levels."""
+        levels = np.repeat(levels[:, None], points.shape[1], axis=1)
+        return self.likelihood.residuals(self.coordinates.params(points), levels)
+
+    def climb(self, starts: list[tuple[np.ndarray, np.ndarray]], rounds: int) -> list[Fit]:
+        """Improve each (point, levels), all in the same batches. Returns the sound ones, best first."""
+        fits = [fit for fit in self.linearise(starts) if fit is not None]
+        damping = dict.fromkeys(range(len(fits)), 0.0)
+        for _ in range(rounds):
+            steps = {i: self._step(fits[i], amount) for i, amount in damping.items()}
+            steps = {i: step for i, step in steps.items() if step[2] > _CONVERGED}
+            if not steps:
+                break
+            for i, trial in zip(steps, self.linearise([step[:2] for step in steps.values()]), strict=True):
+                if trial is not None and trial.objective < fits[i].objective:
+                    fits[i], damping[i] = trial, damping[i] / 4
+                else:
+                    damping[i] = max(6 * damping[i], 0.3)
+            damping = {i: damping[i] for i in steps if not _merged(fits[i], fits)}
+        fits.sort(key=lambda fit: fit.objective)
+        return [fit for fit in fits if not _merged(fit, fits)]
+
+    def linearise(self, starts: list[tuple[np.ndarray, np.ndarray]]) -> list[Fit | None]:
+        """Finite differences around each (point, levels). None where the simulator gives NaN."""
+        size, free = len(self.coordinates.low), len(self.free)
+        low, high = self.coordinates.low + _NUDGE, self.coordinates.high - _NUDGE
+        starts = [
+            (point.clip(low, high), levels.clip(self.likelihood.floor, self.likelihood.ceiling))
+            for point, levels in starts
+        ]
+        # Central differences for the point: the error of one-sided ones would pass for information
+        # along a ridge.
+        width = 1 + 2 * size + free
+        point_nudges = _NUDGE * (np.eye(size, width, 1) - np.eye(size, width, 1 + size))
+        level_nudges = np.zeros((len(self.likelihood.floor), width))
+        level_nudges[self.free, 1 + 2 * size + np.arange(free)] = _NUDGE
+        errors, deviations = self.likelihood.residuals(
+            self.coordinates.params(np.hstack([point[:, None] + point_nudges for point, _ in starts])),
+            np.hstack([levels[:, None] + level_nudges for _, levels in starts]),
+        )
+        lanes = (slice(i * width, (i + 1) * width) for i in range(len(starts)))
+        return [
+            _fit(*start, Residuals(errors[..., own], deviations[..., own]))
+            for start, own in zip(starts, lanes, strict=True)
+        ]
+
+    def _step(self, fit: Fit, damping: float) -> tuple[np.ndarray, np.ndarray, float]:
+        """The next point and levels to try, and the gain expected of them."""
+        size, levels = len(fit.point), fit.levels[self.free]
+        gradient = fit.gradient + np.r_[fit.point, np.zeros(len(levels))]
+        curvature = fit.information + np.diag(np.r_[np.ones(size), np.full(len(levels), 1e-9)])
+        # Levels move linearly in their variance, where scoring is exact for a lone noise source.
+        room_down = np.maximum(self.likelihood.floor[self.free] - levels, -2.5)
+        room_up = np.minimum(self.likelihood.ceiling[self.free] - levels, 4.0)
+        low = np.r_[np.maximum(self.coordinates.low + _NUDGE - fit.point, -2), np.expm1(2 * room_down) / 2]
+        high = np.r_[np.minimum(self.coordinates.high - _NUDGE - fit.point, 2), np.expm1(2 * room_up) / 2]
+        step = bounded_newton(curvature, gradient, low, high) / (1.0 + 3 * damping)
+        new_levels = fit.levels.copy()
+        new_levels[self.free] += 0.5 * np.log1p(2 * step[size:])
+        return fit.point + step[:size], new_levels, -step @ (gradient + 0.5 * curvature @ step)
+
+
+def bounded_newton(
+    curvature: np.ndarray, gradient: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """The step within [low, high] that minimises a convex quadratic."""
+    if not len(gradient):
+        return gradient
+    scale = np.sqrt(np.diag(curvature))
+    root = np.linalg.cholesky(curvature / np.outer(scale, scale) + 1e-14 * len(scale) * np.eye(len(scale)))
+    target = -np.linalg.solve(root, gradient / scale)
+    bounds = low * scale, np.maximum(high, low + 1e-12) * scale
+    return optimize.lsq_linear(root.T, target, bounds, method="bvls").x / scale
+
+
+def _fit(point: np.ndarray, levels: np.ndarray, lanes: Residuals) -> Fit | None:
+    size, width = len(point), lanes.errors.shape[2]
+    errors, deviations = lanes.errors.reshape(-1, width), lanes.deviations.reshape(-1, width)
+
+    def slopes(values: np.ndarray) -> np.ndarray:
+        central = (values[:, 1 : 1 + size] - values[:, 1 + size : 1 + 2 * size]) / 2
+        return np.hstack([central, values[:, 1 + 2 * size :] - values[:, :1]]) / (_NUDGE * deviations[:, :1])
+
+    standardised = errors[:, 0] / deviations[:, 0]
+    trust = OUTLIER / np.maximum(np.abs(standardised), OUTLIER)
+    standardised = standardised * trust
+    shifts, stretches = slopes(errors) * trust[:, None], slopes(deviations)
+    information = shifts.T @ shifts + 2 * stretches.T @ stretches
+    if not np.isfinite(information).all():
+        return None
+    centre = Residuals(lanes.errors[..., :1].copy(), lanes.deviations[..., :1].copy())
+    scores = standardised[:, None] * shifts + (1 - standardised**2)[:, None] * stretches
+    return Fit(
+        point,
+        levels,
+        loss=float(centre.loss()[0]),
+        residuals=Residuals(centre.errors[..., 0], centre.deviations[..., 0]),
+        jacobian=shifts[:, :size],
+        weights=trust / deviations[:, 0],
+        gradient=scores.sum(axis=0),
+        information=information,
+        scores=scores[:, :size].reshape(*lanes.errors.shape[:2], size).sum(axis=1),
+    )
+
+
+def _merged(fit: Fit, fits: list[Fit]) -> bool:
+    """Whether `fit` lies on the slope of a better one's peak."""
+    size = len(fit.point)
+    for index, other in enumerate(fits):
+        if (other.objective, index) < (fit.objective, fits.index(fit)):
+            gap = fit.point - other.point
+            if gap @ other.information[:size, :size] @ gap + gap @ gap < 9 + 2 * size:
+                return True
+    return False

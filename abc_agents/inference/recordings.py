@@ -1,0 +1,147 @@
+"""Turns users' logs into episodes, or says what is wrong with them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+from gymnasium import spaces
+
+from abc_agents.inference.history import Episode
+from abc_agents.simulation.policy import Policy, Reads
+from abc_envs.spaces import ActionSpace, action_bounds, size
+
+MAX_STEPS = 10_000_000
+"""The longest episode accepted."""
+
+
+@dataclass(frozen=True)
+class UsersPolicy:
+    """An SB3-style model, or a function from one observation to one action, as a batch policy."""
+
+    source: Any
+    observation_space: spaces.Box
+    reads: ClassVar[Reads] = "observations"
+
+    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        batch = inputs.T.reshape(-1, *self.observation_space.shape).astype(self.observation_space.dtype)
+        if hasattr(self.source, "predict"):
+            actions = self.source.predict(batch, deterministic=True)[0]
+        else:
+            actions = [self.source(observation) for observation in batch]
+        return np.asarray(actions, dtype=float).reshape(len(batch), -1).T
+
+
+def as_policy(source: Policy | Callable[..., Any] | Any, observation_space: spaces.Box) -> Policy:
+    if hasattr(source, "act") and hasattr(source, "reads"):
+        return source
+    if hasattr(source, "predict") or callable(source):
+        return UsersPolicy(source, observation_space)
+    raise TypeError(f"`policy` must be an SB3-style model or a function of an observation, not {source!r}.")
+
+
+def episode_from_arrays(
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminated: Any,
+    *,
+    observation_space: spaces.Box,
+    action_space: ActionSpace,
+    policy: Policy,
+) -> Episode:
+    """Check and copy one episode given as arrays, lists or pandas objects, with time running down."""
+    observations = _table("observations", observations, size(observation_space))
+    actions = _table("actions", actions, size(action_space))
+    if len(observations) != len(actions) + 1:
+        hint = " If each row of your log has an action, leave out the last." * (
+            len(observations) == len(actions)
+        )
+        raise ValueError(
+            f"An episode has one more observation than actions, but there are {len(observations)} "
+            f"observations and {len(actions)} actions.{hint}"
+        )
+    if rewards is not None and len(rewards := _table("rewards", rewards, 1)[:, 0]) != len(actions):
+        raise ValueError(
+            f"There are {len(actions)} actions, so as many rewards are needed, not {len(rewards)}."
+        )
+
+    low, high = action_bounds(action_space)
+    slack = 1e-6 * (high - low).T
+    wrong = (actions < low.T - slack) | (actions > high.T + slack)
+    if isinstance(action_space, spaces.Discrete):
+        wrong |= actions % 1 != 0
+    if wrong.any():
+        row = wrong.any(axis=1).argmax()
+        raise ValueError(
+            f"Row {row} of the actions is {actions[row]}, which is not in {action_space}. Give the actions "
+            "that were really applied, in the simulator's units."
+        )
+    flags = _table("terminated", np.atleast_1d(terminated), 1)[:, 0] != 0
+    if flags[:-1].any():
+        raise ValueError(
+            f"`terminated` is true at row {flags.argmax()}. Call `observe` once for each episode."
+        )
+    return Episode(observations, actions, rewards, bool(flags[-1:].any()), policy, from_reset=False)
+
+
+def arrays_from_replay_buffer(buffer: Any) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, bool]]:
+    """The episodes in an SB3 `ReplayBuffer`, oldest first, as arguments for `episode_from_arrays`."""
+    if not isinstance(getattr(buffer, "observations", None), np.ndarray) or not hasattr(buffer, "timeouts"):
+        raise TypeError(
+            "`observe` takes observations and actions, or one SB3 ReplayBuffer of array observations, "
+            f"not a lone {type(buffer).__name__}."
+        )
+    compact = buffer.optimize_memory_usage  # then each next observation lies in the following slot
+    slots = np.arange(buffer.pos)
+    if buffer.full:
+        slots = (buffer.pos + np.arange(compact, buffer.buffer_size)) % buffer.buffer_size
+    before = buffer.observations[slots]
+    after = (
+        buffer.observations[(slots + 1) % buffer.buffer_size] if compact else buffer.next_observations[slots]
+    )
+    actions, space = buffer.actions[slots], buffer.action_space
+    if isinstance(space, spaces.Box):  # SB3's algorithms store these scaled to [-1, 1]
+        actions = space.low.ravel() + 0.5 * (actions + 1.0) * (space.high - space.low).ravel()
+    rewards, dones, timeouts = buffer.rewards[slots], buffer.dones[slots] != 0, buffer.timeouts[slots] != 0
+
+    episodes = []
+    for env in range(buffer.n_envs if len(slots) else 0):
+        ends = dones[:, env].copy()
+        # A second `learn` resets the env and leaves no flag.
+        jumps = after[:-1, env] != before[1:, env]
+        ends[:-1] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
+        for steps in np.split(np.arange(len(slots)), np.flatnonzero(ends[:-1]) + 1):
+            if compact and dones[steps[-1], env]:  # the next episode's start has overwritten this end
+                steps = steps[:-1]
+            if len(steps):
+                last = steps[-1]
+                observations = np.concatenate([before[steps, env], after[last, env][None]])
+                terminated = bool(dones[last, env] and not timeouts[last, env])
+                episodes.append((observations, actions[steps, env], rewards[steps, env], terminated))
+    return episodes
+
+
+def _table(name: str, values: Any, width: int) -> np.ndarray:
+    """`values` as a finite float array of shape (rows, width)."""
+    if hasattr(values, "__len__") and getattr(values, "ndim", 1) and len(values) > MAX_STEPS + 1:
+        raise ValueError(f"The {name} have {len(values):,} rows; an episode can have {MAX_STEPS:,} steps.")
+    try:
+        table = np.array(values.tolist() if getattr(values, "dtype", None) == "O" else values, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"The {name} must be numbers, in rows of equal length: {error}") from error
+    if np.ma.is_masked(values):
+        table[values.mask] = np.nan
+    if not table.ndim or table.size != len(table) * width:
+        hint = " Transpose them." * (table.ndim == 2 and len(table) == width)
+        raise ValueError(
+            f"The {name} need a row for each step with {width} number(s), but have shape {table.shape}.{hint}"
+        )
+    table = np.ascontiguousarray(table.reshape(len(table), width))
+    if not (finite := np.isfinite(table).all(axis=1)).all():
+        row = finite.argmin()
+        raise ValueError(
+            f"Row {row} of the {name} is {table[row]}, which is not finite. Split the log at gaps, and "
+            "observe each part as an episode."
+        )
+    return table

@@ -1,0 +1,91 @@
+"""What a model's observations tell of its state, found by probing `observe`."""
+
+import numpy as np
+
+from abc_agents.simulation.model import Model
+from abc_agents.simulation.survey import Survey, wrap_angles
+from abc_envs.prior import Prior
+from abc_envs.spaces import random_actions
+
+_NUDGE = 1e-4  # in units of the state's scale; large enough for observations in float32
+_CLOSE = 1e-3
+
+
+class Sensors:
+    """Inverts `observe`, as far as it can be inverted.
+
+    Attributes:
+        angle_channels: The observed channels that are angles, and so may jump by a full turn.
+        hidden: For each row of the state, whether one observation leaves it open.
+        complete: Whether one exact observation gives all of the state that matters, if the parameters are known.
+        calibrated: Whether `observe` is free of unknown parameters.
+    """
+
+    def __init__(self, model: Model, prior: Prior, survey: Survey) -> None:
+        self._model = model
+        self._state_scale, self._scale = survey.state_scale[:, None], survey.observation_scale[:, None]
+        self._nudges = (_NUDGE * self._state_scale * np.eye(model.state_size, model.state_size + 1))[
+            ..., None
+        ]
+
+        params = prior.median[:, None]
+        probes, self._bank = np.array_split(survey.states, [min(64, survey.states.shape[1] // 4)], axis=1)
+        self._bank = self._bank[:, :512]
+        seen, bank_seen = model.observe(probes, params), model.observe(self._bank, params) / self._scale
+        usable = np.isfinite(bank_seen).all(axis=0)
+        self._bank, self._bank_seen = self._bank[:, usable], bank_seen[:, usable]
+        self._bank_norms = 0.5 * (self._bank_seen**2).sum(axis=0)
+
+        self.angle_channels = tuple(
+            channel
+            for channel, values in enumerate(seen)
+            if any(np.cos(values - probes[row]).min() > 1 - 1e-9 for row in model.periodic)
+        )
+        rng = np.random.default_rng(0)
+        drawn = prior.sample(probes.shape[1], rng)
+        self.calibrated = not (np.abs(model.observe(probes, drawn) - seen) > 1e-9 * self._scale).any()
+        inferred = self.invert(seen, params)
+        error = np.abs(wrap_angles(inferred - probes, model.periodic)) / self._state_scale
+        self.hidden = np.mean(error < _CLOSE, axis=1) < 0.9
+        self.complete = not self.hidden.any()
+        if not self.complete:  # what is hidden may not matter, like a walker's position along its track
+            actions = random_actions(model.action_space, probes.shape[1], rng)
+            true, guessed = (model.step(states, actions, params) for states in (probes, inferred))
+            miss = (model.observe(true.states, params) - model.observe(guessed.states, params)) / self._scale
+            miss = np.vstack([miss, (true.rewards - guessed.rewards) / survey.reward_scale])
+            self.complete = bool(np.mean((np.abs(miss) < 1e-5).all(axis=0)) > 0.9)
+
+    def invert(self, observations: np.ndarray, params: np.ndarray) -> np.ndarray:
+        """States, (state size, n), that would be seen as these observations, (observation size, n).
+
+        Gauss-Newton from the surveyed state that looks most alike, whose hidden part stays as it is.
+        """
+        if self._model.observes_state:
+            return observations
+        size, n = self._model.state_size, observations.shape[1]
+        if n > 4096:  # keeps the table of distances small
+            return np.hstack([self.invert(part, params) for part in np.array_split(observations, 2, axis=1)])
+        target = observations / self._scale
+        states = self._bank[:, (target.T @ self._bank_seen - self._bank_norms).argmax(axis=1)]
+        ridge = 1e-8 * _NUDGE**2 * np.eye(size)
+        for _ in range(12):
+            nearby = (states[:, None] + self._nudges).reshape(size, -1)
+            seen = self._model.observe(nearby, params).reshape(-1, size + 1, n)
+            # The last column becomes the miss, and the others the Jacobian.
+            change = seen - seen[:, -1:]
+            change[:, -1] = observations - seen[:, -1]
+            if self.angle_channels:
+                change = wrap_angles(change, self.angle_channels)
+            change = (change / self._scale[..., None]).transpose(2, 0, 1)
+            normal = change[..., :-1].transpose(0, 2, 1) @ change
+            step = _NUDGE * np.linalg.solve(normal[..., :-1] + ridge, normal[..., -1:])[..., 0].T
+            largest = np.abs(step).max()
+            if not largest < 1.0:  # only angles need a short leash; elsewhere the model is often linear
+                step = np.nan_to_num(step) * self._state_scale
+                rows = list(self._model.periodic)
+                step[rows] = step[rows].clip(-1.0, 1.0)
+                step /= self._state_scale
+            states = states + step * self._state_scale
+            if largest < _CLOSE:
+                break
+        return states
