@@ -1,0 +1,103 @@
+"""Turns a method that plans from one state into a policy, which follows each plan while it holds."""
+
+from collections.abc import Callable
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+
+from abc_agents.planning.scenarios import safe_step
+from abc_agents.simulation.policy import Reads
+from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.survey import wrap_angles
+from abc_envs.spaces import action_bounds
+
+_SPARE_PLANS = 64  # kept for callers that take turns between envs
+_RELATED = 0.5  # a state this close to the expected one, in the survey's scales, may build on the plan
+
+
+class Plan(NamedTuple):
+    """A course of action.
+
+    Attributes:
+        states: Those expected before each action and after the last, shape (steps + 1, state size).
+        actions: Shape (steps, action size).
+        rewards: Those expected, shape (steps,).
+        trusted: How many steps to follow before planning again; the last ones are short-sighted.
+        tolerance: How far a state may stray before then, in the survey's scales.
+        gains: Corrections to the action per unit of straying, shape (steps, action size, state size).
+    """
+
+    states: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    trusted: int
+    tolerance: float = 1e-3
+    gains: np.ndarray | None = None
+
+    def after(self, steps: int) -> "Plan":
+        """What is left after some steps."""
+        gains = None if self.gains is None else self.gains[steps:]
+        rest = self.states[steps:], self.actions[steps:], self.rewards[steps:]
+        return Plan(*rest, self.trusted - steps, self.tolerance, gains)
+
+    def value(self, gamma: float) -> float:
+        """The expected return."""
+        return float(self.rewards @ gamma ** np.arange(len(self.rewards)))
+
+
+Solver = Callable[[np.ndarray, Plan | None, np.random.Generator], Plan]
+"""Plans from a state, shape (state size,), given what is left of an earlier plan, if there is one."""
+
+
+def trace(problem: Problem, params: np.ndarray, state: np.ndarray, actions: np.ndarray, trusted: int) -> Plan:
+    """The plan that plays `actions` under the first draw. If it ends the episode, all of it is trusted."""
+    states, rewards, params = [state[:, None]], [], params[:, :1].copy()
+    for action in actions:
+        after, reward, terminated = safe_step(problem, states[-1], action[:, None], params)
+        states.append(after)
+        rewards.append(reward[0])
+        if terminated[0]:
+            trusted = len(rewards)
+            break
+    return Plan(np.hstack(states).T, actions[: len(rewards)], np.array(rewards), min(trusted, len(rewards)))
+
+
+class PlanFollower:
+    """A policy that finds its plans by the states they expect, so that columns may come in any order."""
+
+    reads: ClassVar[Reads] = "states"
+
+    def __init__(self, problem: Problem, solve: Solver, rng: np.random.Generator) -> None:
+        self._solve = solve
+        self._seed = int(rng.integers(2**32))
+        self._periodic, self._scale = problem.model.periodic, problem.survey.state_scale
+        self._fallback = problem.survey.starts[:, 0]
+        self._low, self._high = action_bounds(problem.model.action_space)
+        self._plans: list[Plan] = []
+
+    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        states = np.where(np.isfinite(inputs.T), inputs.T, self._fallback)
+        actions = np.empty((len(self._low), len(states)))
+        expected = np.array([plan.states[0] for plan in self._plans]).reshape(-1, states.shape[1]).T
+        unused, followed = dict(enumerate(self._plans)), []
+        for column, state in enumerate(states):
+            plan, distance = None, np.inf
+            if self._plans:
+                errors = wrap_angles(state[:, None] - expected, self._periodic)
+                distances = (np.abs(errors.T) / self._scale).max(axis=1)
+                nearest = int(distances.argmin())
+                if distances[nearest] < _RELATED:
+                    plan, distance = self._plans[nearest], distances[nearest]
+                    unused.pop(nearest, None)
+            if plan is None or plan.trusted <= 0 or distance > plan.tolerance:
+                # With its own seed, the policy answers a new state in the same way every time.
+                plan = self._solve(state, plan, np.random.default_rng([self._seed, 0 if plan is None else 1]))
+                actions[:, column] = plan.actions[0]
+            elif plan.gains is None:
+                actions[:, column] = plan.actions[0]
+            else:
+                actions[:, column] = plan.actions[0] + plan.gains[0] @ errors[:, nearest]
+            if len(plan.actions) > 1:
+                followed.append(plan.after(1))
+        self._plans = followed + list(unused.values())[:_SPARE_PLANS]
+        return np.minimum(np.maximum(actions, self._low), self._high)

@@ -1,0 +1,123 @@
+"""Evolves sequences of actions by playing them in the model. It needs no derivatives and no small state."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from gymnasium import spaces
+
+from abc_agents.codec import saveable
+from abc_agents.planning.following import Plan, PlanFollower, trace
+from abc_agents.planning.scenarios import RUNAWAY, Scenarios, relevant_steps, scenarios
+from abc_agents.simulation.problem import Problem
+from abc_envs.spaces import ActionSpace, action_bounds, random_actions
+
+
+@saveable
+@dataclass(frozen=True)
+class ShootingPlanner:
+    """Model-predictive control by evolution, warm-started. It averages over noise and over the draws.
+
+    Attributes:
+        lookahead: Steps in a sequence.
+        population: Sequences in a generation.
+        generations: For a new plan. Updating a plan takes a quarter as many.
+        cases: How many draws and noise sequences to average over, if those matter.
+    """
+
+    lookahead: int = 48
+    population: int = 64
+    generations: int = 16
+    cases: int = 4
+
+    def check(self, problem: Problem) -> None:
+        if not problem.model.rewindable:
+            raise ValueError("The shooting planner needs a simulator whose state can be set.")
+
+    def plan(
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+    ) -> PlanFollower:
+        return PlanFollower(problem, partial(self.solve, problem, params, quick=quick), rng)
+
+    def solve(
+        self,
+        problem: Problem,
+        params: np.ndarray,
+        state: np.ndarray,
+        earlier: Plan | None,
+        rng: np.random.Generator,
+        quick: bool = False,
+    ) -> Plan:
+        """A plan from `state`: see `following.Solver`."""
+        steps = min(self.lookahead, relevant_steps(problem))
+        cases = scenarios(problem, params, 1 if quick else self.cases, steps, rng)
+        generations = max(1, self.generations // (2 if quick else 1) // (1 if earlier is None else 4))
+        guess = (
+            None if earlier is None else earlier.actions[np.arange(steps).clip(0, len(earlier.actions) - 1)]
+        )
+        actions, _ = evolve(problem, cases, state, guess, steps, self.population, generations, rng)
+        trusted = max(1, steps // 12)
+        return trace(problem, params, state, actions, trusted)._replace(trusted=trusted, tolerance=0.02)
+
+
+def evolve(
+    problem: Problem,
+    cases: Scenarios,
+    state: np.ndarray,
+    guess: np.ndarray | None,
+    steps: int,
+    population: int,
+    generations: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, float]:
+    """The best sequence found, (steps, action size), and its mean return, which is no less than `guess`'s."""
+    space = problem.model.action_space
+    if guess is None:
+        low, high = action_bounds(space)
+        middle = np.floor((low + high) / 2) if isinstance(space, spaces.Discrete) else (low + high) / 2
+        constant = np.hstack([middle, random_actions(space, population, rng)])
+        pool = np.concatenate([np.tile(constant, (steps, 1, 1)), _wander(space, steps, population, rng)], 2)
+    else:
+        pool = guess[:, :, None]
+    returns = mean_returns(problem, cases, state, pool)
+    for _ in range(generations):
+        elite = np.argsort(-returns, kind="stable")[: max(1, population // 16)]
+        parents = pool[:, :, elite]
+        children = _mutate(space, parents[:, :, np.arange(population) % len(elite)], rng)
+        pool = np.concatenate([parents, children], axis=2)
+        returns = np.concatenate([returns[elite], mean_returns(problem, cases, state, children)])
+    best = returns.argmax()
+    return pool[:, :, best], float(returns[best])
+
+
+def mean_returns(problem: Problem, cases: Scenarios, state: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    """The return of each sequence in `pool`, (steps, action size, n), averaged over the cases."""
+    count = cases.params.shape[1]
+    actions = np.repeat(pool, count, axis=2) if count > 1 else pool
+    returns = problem.model.rollout(state[:, None], actions, cases.params, cases.noise, problem.gamma).rewards
+    return np.where(np.abs(returns) < RUNAWAY, returns, -RUNAWAY).reshape(-1, count).mean(axis=1)
+
+
+def _wander(space: ActionSpace, steps: int, n: int, rng: np.random.Generator) -> np.ndarray:
+    """Random sequences, each holding its actions for a typical time of its own."""
+    fresh = random_actions(space, steps * n, rng).reshape(-1, steps, n).transpose(1, 0, 2)
+    changes = rng.random((steps, 1, n)) < np.geomspace(min(2.0 / steps, 0.5), 0.5, n)
+    latest = np.maximum.accumulate(changes * np.arange(steps)[:, None, None])
+    return np.take_along_axis(fresh, latest, axis=0)
+
+
+def _mutate(space: ActionSpace, parents: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Change two stretches of each sequence, of any length and more often early, where it matters most."""
+    steps, entries, n = parents.shape
+    time, children = np.arange(steps)[:, None, None], parents
+    low, high = action_bounds(space)
+    for chance in 1.0, 0.5:
+        first = (steps * rng.random(n) ** 2).astype(int)
+        length = (2.0 * steps) ** (rng.random(n) ** 2) * (rng.random(n) < chance)
+        inside = (time >= first) & (time < first + length.astype(int))
+        if isinstance(space, spaces.Discrete):
+            children = np.where(inside, random_actions(space, n, rng), children)
+        else:
+            nudge = (high - low) * rng.standard_normal((entries, n)) * 0.003 ** rng.random(n)
+            children = np.minimum(np.maximum(children + inside * nudge, low), high)
+    return children
