@@ -2,13 +2,28 @@
 
 from typing import Any
 
+from abc_agents.inference.rejection import Rejection
+from abc_agents.inference.responses import Responses
 from abc_agents.inference.sampler import Sampler
+from abc_agents.inference.smc import SMC
+from abc_agents.inference.statistics import Phi, Statistic, Utility
 from abc_agents.inference.synthetic import SyntheticLikelihood
 
-SAMPLERS: dict[str, Any] = {"synthetic": SyntheticLikelihood}
+SAMPLERS: dict[str, Any] = {"synthetic": SyntheticLikelihood, "rejection": Rejection, "smc": SMC}
 """The samplers that `ABCThompson(sampler=...)` knows by name."""
 
-STATISTICS: dict[str, Any] = {}
+STATISTICS: dict[str, Any] = {"utility": Utility, "phi": Phi, "responses": Responses}
 """The statistics that `ABCThompson(statistic=...)` knows by name."""
 
-__all__ = ["SAMPLERS", "STATISTICS", "Sampler", "SyntheticLikelihood"]
+__all__ = [
+    "SAMPLERS",
+    "SMC",
+    "STATISTICS",
+    "Phi",
+    "Rejection",
+    "Responses",
+    "Sampler",
+    "Statistic",
+    "SyntheticLikelihood",
+    "Utility",
+]

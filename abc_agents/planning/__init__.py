@@ -5,9 +5,11 @@ from typing import Any
 from abc_agents.planning.auto import AutoPlanner
 from abc_agents.planning.feedback import FeedbackPlanner
 from abc_agents.planning.grid import GridPlanner
+from abc_agents.planning.lspi import LSPI
 from abc_agents.planning.planner import Planner
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
+from abc_agents.planning.uct import UCT
 
 PLANNERS: dict[str, Any] = {
     "auto": AutoPlanner,
@@ -15,11 +17,15 @@ PLANNERS: dict[str, Any] = {
     "grid": GridPlanner,
     "search": SearchPlanner,
     "shooting": ShootingPlanner,
+    "lspi": LSPI,
+    "uct": UCT,
 }
 """The planners that `ABCThompson(planner=...)` knows by name."""
 
 __all__ = [
+    "LSPI",
     "PLANNERS",
+    "UCT",
     "AutoPlanner",
     "FeedbackPlanner",
     "GridPlanner",

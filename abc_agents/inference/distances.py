@@ -1,0 +1,89 @@
+"""How far simulated statistics lie from the real one: by the plain norm, or by a learned distance.
+
+The learned distance regresses scores on statistics, and compares predictions (Fearnhead and Prangle's
+semi-automatic ABC). The same regression moves each candidate to where it would be had its statistic matched
+(Beaumont, Zhang and Balding's adjustment). Residuals are leave-one-out, so overfitting cannot narrow them.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+_PENALTIES = np.geomspace(1e-7, 1e3, 21)  # for each simulation
+_FEWEST = 20  # simulations from which to learn anything
+_ROUNDING = 1e-6  # real observations are usually float32
+
+
+class Comparison(NamedTuple):
+    """Candidates against the real history."""
+
+    distances: np.ndarray  # (n,)
+    adjusted: np.ndarray  # (dimension, n), the scores after adjustment
+    misfit: bool  # whether the real statistic lies far outside the simulated ones
+
+
+def euclidean(summaries: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """‖f(h) - f(h')‖ for each column, or zero where it is only rounding."""
+    distances = np.linalg.norm(summaries - observed, axis=0)
+    return np.where(distances <= _ROUNDING * np.linalg.norm(observed), 0.0, distances)
+
+
+def learned(scores: np.ndarray, summaries: np.ndarray, observed: np.ndarray) -> Comparison:
+    """Compare statistics (size, n) with `observed` (size, 1), by what they say of scores (dimension, n)."""
+    n = scores.shape[1]
+    features, real = _standardise(summaries, observed)
+    plain = np.mean((features - real) ** 2, axis=0)
+    if n < _FEWEST:
+        return Comparison(np.sqrt(plain), scores, misfit=False)
+
+    variances, axes = np.linalg.eigh(features @ features.T)
+    features, real, variances = axes.T @ features, axes.T @ real, np.maximum(variances, 0.0)
+    centre = scores.mean(axis=1, keepdims=True)
+    residuals, prediction, stretch = _ridge(features, real, variances, scores - centre)
+    errors = residuals.std(axis=1, keepdims=True) + 1e-12
+    informed = np.sum(((scores - centre - residuals - prediction) / errors) ** 2, axis=0)
+
+    # The plain part keeps what a linear regression cannot see, such as a parameter that enters squared.
+    distances = np.sqrt(informed + plain)
+    leverage, real_leverage = _leverages(features, real, 1.0 / (variances + 1e-3 * n))
+    misfit = real_leverage > 3.0 * np.max(leverage / (1.0 - leverage))
+    return Comparison(distances, centre + prediction + stretch * residuals, bool(misfit))
+
+
+def _standardise(summaries: np.ndarray, observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Both at the simulations' centre and scale, with heavy tails drawn in."""
+    low, centre, high = np.quantile(summaries, [0.05, 0.5, 0.95], axis=1, keepdims=True)
+    floor = 10 * _ROUNDING * np.abs(centre) + 1e-12
+    scale = np.where(high - low > floor, (high - low) / 3.3, summaries.std(axis=1, keepdims=True)) + floor
+    both = 4.0 * np.arcsinh((np.hstack([summaries, observed]) - centre) / (4.0 * scale))
+    both -= both[:, :-1].mean(axis=1, keepdims=True)
+    return both[:, :-1], both[:, -1:]
+
+
+def _leverages(features: np.ndarray, real: np.ndarray, gains: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    mean = 1.0 / features.shape[1]
+    return np.minimum(mean + gains @ features**2, 1.0 - 1e-9), mean + gains @ real**2
+
+
+def _ridge(
+    features: np.ndarray, real: np.ndarray, variances: np.ndarray, targets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Ridge regression on orthogonal features, with the penalty that cross-validates best for each target.
+
+    Returns:
+        Leave-one-out residuals, (targets, n); the prediction at `real`, (targets, 1); and the factor by
+        which its error exceeds theirs because it extrapolates, (targets, 1).
+    """
+    best, residuals = np.full(len(targets), np.inf), np.zeros_like(targets)
+    prediction, stretch = np.zeros((2, len(targets), 1))
+    cross = targets @ features.T
+    for penalty in _PENALTIES * features.shape[1]:
+        gains = 1.0 / (variances + penalty)
+        leverage, real_leverage = _leverages(features, real, gains)
+        left_out = (targets - (cross * gains) @ features) / (1.0 - leverage)
+        error = np.mean(left_out**2, axis=1)
+        better = error < best
+        best[better], residuals[better] = error[better], left_out[better]
+        prediction[better] = (cross * gains)[better] @ real
+        stretch[better] = np.sqrt(max(1.0, (1.0 + real_leverage.item()) * np.median(1.0 - leverage)))
+    return residuals, prediction, stretch

@@ -1,0 +1,160 @@
+"""What rejection and SMC share: a budget, and a way from candidates to their statistics.
+
+Samplers handle a candidate as a *score*: each unknown parameter's prior quantile, on the scale of a standard
+normal. Any prior is then N(0, I), and no proposal or adjustment can leave its support.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from abc_agents.codec import is_saveable
+from abc_agents.inference import replay
+from abc_agents.inference.history import History
+from abc_agents.inference.posterior import Particles
+from abc_agents.inference.responses import Responses
+from abc_agents.inference.statistics import FunctionOfHistory, Statistic
+from abc_agents.simulation.problem import Problem
+
+# Without a stated budget: the most steps for a fit, and the fewest and most simulations to spend them on.
+_FAST_BUDGET = 16_000_000, 2_000, 10_000
+_SLOW_BUDGET = 300_000, 450, 900
+_BATCH_EPISODES, _BATCH_STEPS = 32_768, 4_000_000  # to stay in cache, and in memory
+
+MISFIT = (
+    "No simulated history resembles the real one, so the posterior is not to be trusted. The true "
+    "parameters may lie outside the prior, the simulator may lack something, such as sensor noise, or an "
+    "episode's policy may not be the one that gathered it."
+)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The settings of both samplers.
+
+    Attributes:
+        statistic: A `Statistic`, or any function from a list of `Episode`s to numbers. By default
+            `Responses`.
+        tolerance: ε, a Euclidean distance in the statistic's own units. By default the sampler learns
+            a distance, and takes the nearest candidates.
+        simulations: The most histories to simulate in a fit. By default as many as 16 million steps
+            allow, or 300,000 steps of a slow simulator; of a long history only an excerpt is then used.
+    """
+
+    statistic: Statistic | Callable[[History], Any] | None = None
+    tolerance: float | None = None
+    simulations: int | None = None
+    replays_policy: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if self.tolerance is not None and not (isinstance(self.tolerance, Real) and self.tolerance >= 0):
+            raise ValueError(f"`tolerance` must be a number that is not negative, not {self.tolerance!r}.")
+        if self.simulations is not None and not (
+            isinstance(self.simulations, Integral) and self.simulations > 0
+        ):
+            raise ValueError(f"`simulations` must be a positive integer, not {self.simulations!r}.")
+
+    def check(self, problem: Problem) -> None:
+        """Any model will do, so only the statistic can be at fault."""
+        _as_statistic(self.statistic)
+
+
+class Experiment:
+    """One fit's simulations of one history.
+
+    Attributes:
+        observed: The real history's statistic, shape (size, 1).
+        dimension: Rows in a score.
+        slow: Whether simulations are expensive.
+        budget: The most that may be run.
+        simulations: How many have been.
+        failures: How many of those gave NaN or infinity.
+    """
+
+    def __init__(
+        self, settings: Settings, problem: Problem, history: History, rng: np.random.Generator
+    ) -> None:
+        replay.check_policies(history)
+        history = [episode for episode in history if len(episode)]
+        limits = replay.cutoffs(history, problem.horizon, rng)
+        self.slow = problem.model.slow or not all(is_saveable(episode.policy) for episode in history)
+        if settings.simulations is None:
+            steps, fewest, most = _SLOW_BUDGET if self.slow else _FAST_BUDGET
+            history, limits = replay.excerpt(history, limits, steps // fewest)
+            self.budget = min(steps // int(limits.sum()), most)
+        else:
+            self.budget = int(settings.simulations)
+        self.dimension = len(problem.prior.unknown)
+        self.simulations = self.failures = 0
+        self._problem, self._history, self._limits, self._rng = problem, history, limits, rng
+        self._summarise = _as_statistic(settings.statistic).summariser(history, problem.model.action_space)
+        self.observed = self._summarise(replay.recorded_steps(history), 1)
+        if not np.isfinite(self.observed).all():
+            raise ValueError(f"The statistic of the real history is not finite: {self.observed[:, 0]}.")
+
+    def run(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Simulate a history for each column of `scores`. Returns those that worked, and their statistics."""
+        params, history = self._params(scores), self._history
+        size = max(1, min(_BATCH_EPISODES // min(len(history), 16), _BATCH_STEPS // sum(map(len, history))))
+        batches = np.array_split(params, -(-params.shape[1] // size), axis=1)
+        summaries = np.hstack([self._simulate(batch) for batch in batches])
+        sound = np.isfinite(summaries).all(axis=0)
+        self.simulations += len(sound)
+        self.failures += int(np.count_nonzero(~sound))
+        return scores[:, sound], summaries[:, sound]
+
+    def check_some_worked(self) -> None:
+        """Raise if every simulation so far has failed."""
+        if self.failures == self.simulations:
+            raise ValueError(
+                f"The simulator or the statistic gave NaN or infinity under all of {self.simulations} draws "
+                "from the prior. Look for a division by zero, or a root or logarithm of a negative number."
+            )
+
+    def particles(
+        self, scores: np.ndarray, weights: np.ndarray, tolerance: float, warnings: list[str]
+    ) -> Particles:
+        """The result of the fit."""
+        if self.failures:
+            warnings = [
+                *warnings,
+                f"{self.failures} of {self.simulations} simulations gave NaN or infinity, and were rejected.",
+            ]
+        weights = weights / weights.sum()
+        diagnostics = {
+            "simulations": self.simulations,
+            "failed_simulations": self.failures,
+            "tolerance": float(tolerance),
+            "effective_particles": float(1.0 / (weights @ weights)),
+            "steps_compared": sum(map(len, self._history)),
+        }
+        return Particles(self._params(scores), weights, diagnostics=diagnostics, warnings=tuple(warnings))
+
+    def _params(self, scores: np.ndarray) -> np.ndarray:
+        return self._problem.prior.quantiles(special.ndtr(np.clip(scores, -7.0, 7.0)))
+
+    def _simulate(self, params: np.ndarray) -> np.ndarray:
+        failed = np.zeros(params.shape[1], dtype=bool)
+        model = self._problem.model
+        steps = replay.simulated_steps(model, self._history, self._limits, params, failed, self._rng)
+        with np.errstate(all="ignore"):  # failures are counted instead
+            summaries = self._summarise(steps, len(failed))
+        return np.where(failed, np.nan, summaries)
+
+
+def _as_statistic(statistic: Any) -> Statistic:
+    if statistic is None:
+        return Responses()
+    if not isinstance(statistic, type):
+        if isinstance(statistic, Statistic):
+            return statistic
+        if callable(statistic):
+            return FunctionOfHistory(statistic)
+    raise TypeError(
+        f"A sampler's statistic is an object such as Utility() or Phi(), or a function of a history, "
+        f"not {statistic!r}."
+    )
