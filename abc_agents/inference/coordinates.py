@@ -38,9 +38,12 @@ class Coordinates:
     def points(self, params: np.ndarray) -> np.ndarray:
         return (self._warp(params[self.prior.unknown_rows]) - self._centre) / self.scale
 
-    def contain(self, points: np.ndarray) -> np.ndarray:
-        """Which points lie within the prior's limits."""
-        return ((points >= self.low[:, None]) & (points <= self.high[:, None])).all(axis=0)
+    def contain(self, points: np.ndarray, slack: float = 0.0) -> np.ndarray:
+        """Which points lie within the prior's limits, give or take `slack`."""
+        return ((points >= self.low[:, None] - slack) & (points <= self.high[:, None] + slack)).all(axis=0)
+
+    def clip(self, points: np.ndarray) -> np.ndarray:
+        return points.clip(self.low[:, None], self.high[:, None])
 
     def log_prior(self, points: np.ndarray) -> np.ndarray:
         """The prior's density over points, up to a constant, shape (n,)."""

@@ -1,15 +1,19 @@
-"""Turns a peak into weighted draws, by adaptive importance sampling from its Laplace approximation."""
+"""Turns peaks into weighted draws, by adaptive importance sampling from Laplace approximations."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
+from scipy.spatial import distance
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.modes import Fit, Search, bounded_newton
+from abc_agents.inference.ridges import bend, is_curved, ridge_anchors
 
 _TAILS = 8  # degrees of freedom of the Student-t proposal
-_ROUNDS = 5
+_ROUNDS = 6
 
 
 class Draws(NamedTuple):
@@ -40,33 +44,33 @@ def gaussian_draws(search: Search, fit: Fit, power: float, n: int, rng: np.rando
     coordinates, (centre, root) = search.coordinates, laplace(fit, search.coordinates, power)
     points = centre[:, None] + root @ rng.standard_normal((len(centre), 32 * n))
     points = points[:, np.argsort(~coordinates.contain(points), kind="stable")[:n]]
-    points = points.clip(coordinates.low[:, None], coordinates.high[:, None])
+    points = coordinates.clip(points)
     # The Gaussian already holds a stand-in for the prior.
     log_weights = coordinates.log_prior(points) + 0.35 * (points**2).sum(axis=0)
     log_mass = -power * fit.loss - 0.35 * fit.point @ fit.point + np.linalg.slogdet(root)[1]
     return Draws(points, _flattened(log_weights, n / 4), log_mass)
 
 
-def weighted_draws(search: Search, fit: Fit, power: float, n: int, rng: np.random.Generator) -> Draws:
-    """Draws from prior × likelihood^power around a fit, with the noise levels held where they are."""
-    coordinates = search.coordinates
-    proposal, curved = laplace(fit, coordinates, power), False
-    for attempt in range(_ROUNDS):
-        straight, log_proposal = _propose(proposal, coordinates, 1.0 if curved else 0.0, n, rng)
-        points, loss = _bend(search, fit, power, straight, 8 if curved else 0)
-        inside = coordinates.contain(points)
-        points = points.clip(coordinates.low[:, None], coordinates.high[:, None])
-        log_weights = np.where(inside, coordinates.log_prior(points) - power * loss - log_proposal, -np.inf)
-        if not np.isfinite(log_weights).any():
-            return gaussian_draws(search, fit, power, n, rng)
-        if effective_size(special.softmax(log_weights)) > n / 3:
-            break
-        if attempt == 0 and _is_curved(fit, straight, power * (loss - fit.loss), power):
-            curved = True
-        else:
-            proposal = _refit(proposal, straight, _flattened(log_weights, n / 5))
-    # If a few draws hold all the weight even now, flatter weights err on the wide side.
-    return Draws(points, _flattened(log_weights, n / 10), special.logsumexp(log_weights) - np.log(n))
+def weighted_draws(
+    search: Search, peaks: list[Fit], power: float, n: int, rng: np.random.Generator
+) -> list[Draws]:
+    """Draws from prior × likelihood^power, with each peak's noise levels held where they are.
+
+    Space is shared out between anchors, each of which samples the part nearest to it. The peaks are
+    anchors, and a curved ridge gets more along its length.
+    """
+    coordinates, best = search.coordinates, peaks[0]
+    pilot = _propose(laplace(best, coordinates, power), coordinates.contain, max(n // 4, 32), rng)[0]
+    pilot = coordinates.clip(pilot)
+    curved = is_curved(best, pilot, search.residuals(pilot, best.levels).loss(), power)
+    anchors = peaks
+    if curved:
+        centre, root = laplace(best, coordinates, power)
+        far_and_wide = centre[:, None] + root @ rng.uniform(-2.0, 2.0, pilot.shape)
+        anchors = ridge_anchors(search, peaks, power, np.hstack([pilot, far_and_wide]))
+    sites = np.column_stack([anchor.point for anchor in anchors])
+    each = max(n // len(anchors), n // 4)
+    return [_cell_draws(search, anchor, sites, power, curved, each, rng) for anchor in anchors]
 
 
 def effective_size(weights: np.ndarray) -> float:
@@ -74,64 +78,57 @@ def effective_size(weights: np.ndarray) -> float:
     return float(1.0 / (weights @ weights))
 
 
+def _cell_draws(
+    search: Search,
+    anchor: Fit,
+    sites: np.ndarray,
+    power: float,
+    curved: bool,
+    n: int,
+    rng: np.random.Generator,
+) -> Draws:
+    """Adaptive importance sampling of the points that are nearer to `anchor` than to other `sites`."""
+    coordinates, slack = search.coordinates, 0.4 * curved  # bending may bring a draw back in
+
+    def owned(points: np.ndarray, slack: float) -> np.ndarray:
+        nearest = distance.cdist(sites.T, points.T).min(axis=0)
+        own = distance.cdist(anchor.point[None], points.T)[0] <= nearest + slack
+        return own & coordinates.contain(points, slack - 1e-12)
+
+    proposal = laplace(anchor, coordinates, power)
+    for attempt in range(_ROUNDS // 2 if curved else _ROUNDS):
+        straight, log_proposal = _propose(proposal, partial(owned, slack=slack), n, rng)
+        if curved:
+            points, loss, log_stretch = bend(search, anchor, power, straight)
+        else:
+            points, log_stretch = coordinates.clip(straight), np.zeros(n)
+            loss = search.residuals(points, anchor.levels).loss()
+        log_weights = coordinates.log_prior(points) - power * loss - log_proposal + log_stretch
+        # Draws that do not count still show the proposal the way, if too few others do.
+        stray = ~owned(points, 0.0)
+        guide, log_weights = log_weights - 5.0 * stray, np.where(stray, -np.inf, log_weights)
+        if not np.isfinite(guide).any() or effective_size(special.softmax(log_weights)) > n / (4 + attempt):
+            break
+        proposal = _refit(proposal, straight, _flattened(guide, n / 5, np.inf))
+    if not np.isfinite(log_weights).any():
+        return Draws(anchor.point[:, None], np.ones(1), -np.inf)
+    # If a few draws hold all the weight even now, flatter weights err on the wide side.
+    return Draws(points, _flattened(log_weights, n / 10), special.logsumexp(log_weights) - np.log(n))
+
+
 def _propose(
-    proposal: Proposal, coordinates: Coordinates, margin: float, n: int, rng: np.random.Generator
+    proposal: Proposal, wanted: Callable[[np.ndarray], np.ndarray], n: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Student-t draws within `margin` of the prior's limits, and their log density up to a constant."""
+    """Student-t draws, `wanted` ones as far as possible, and their log density up to a constant."""
     size, tries = len(proposal.centre), 16 * n
     units = rng.standard_normal((size, tries)) * np.sqrt(_TAILS / rng.chisquare(_TAILS, tries))
     points = proposal.centre[:, None] + proposal.root @ units
-    inside = coordinates.contain(points / (1.0 + margin / 2))
-    kept = np.argsort(~inside, kind="stable")[:n]
+    good = wanted(points)
+    kept = np.argsort(~good, kind="stable")[:n]
     log_density = -0.5 * (_TAILS + size) * np.log1p((units[:, kept] ** 2).sum(axis=0) / _TAILS)
     return points[:, kept], log_density - np.linalg.slogdet(proposal.root)[1] - np.log(
-        max(inside.mean(), 1 / 16)
+        max(good.mean(), n / tries)
     )
-
-
-def _bend(
-    search: Search, fit: Fit, power: float, straight: np.ndarray, rounds: int
-) -> tuple[np.ndarray, np.ndarray]:
-    """Move draws from the tangent of a curved ridge onto the ridge. Returns them and their losses.
-
-    Each moves until its errors are those that the linearised model promised, as far as the data
-    constrains it: Broyden's method, started from the peak's own Jacobian. The slight stretching of
-    volume along the ridge is ignored.
-    """
-    size, n = straight.shape
-    limits = search.coordinates.low[:, None] - 0.5, search.coordinates.high[:, None] + 0.5
-    gain = np.linalg.solve(fit.information[:size, :size] + np.eye(size) / power, fit.jacobian.T)
-    response, gain = gain @ fit.jacobian, gain * fit.weights
-
-    def evaluate(points: np.ndarray, goals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        residuals = search.residuals(points, fit.levels)
-        change = gain @ (residuals.errors - fit.residuals.errors[..., None]).reshape(-1, points.shape[1])
-        return (points - goals + change - response @ (points - fit.point[:, None])).T, residuals.loss()
-
-    points = straight.copy()
-    misses, loss = evaluate(points, straight)
-    inverse = np.tile(np.eye(size), (n, 1, 1))
-    for _ in range(rounds):
-        matters = ((misses @ fit.information[:size, :size]) * misses).sum(axis=1) > 0.3
-        if not len(todo := np.flatnonzero(matters)):
-            break
-        moved = (points[:, todo] - np.einsum("nij,nj->in", inverse[todo], misses[todo])).clip(*limits)
-        new_misses, loss[todo] = evaluate(moved, straight[:, todo])
-        step = (moved - points[:, todo]).T
-        implied = np.einsum("nij,nj->ni", inverse[todo], new_misses - misses[todo])
-        direction = np.einsum("ni,nij->nj", step, inverse[todo]) / (step * implied).sum(axis=1, keepdims=True)
-        inverse[todo] += np.nan_to_num((step - implied)[:, :, None] * direction[:, None])
-        points[:, todo], misses[todo] = moved, new_misses
-    return points, loss
-
-
-def _is_curved(fit: Fit, points: np.ndarray, rise: np.ndarray, power: float) -> bool:
-    """Whether draws mostly fit far worse than the linearised model says they should."""
-    size, offsets = len(points), points - fit.point[:, None]
-    expected = power * (
-        fit.gradient[:size] @ offsets + 0.5 * (offsets * (fit.information[:size, :size] @ offsets)).sum(0)
-    )
-    return bool(np.mean(rise - expected > 2.0) > 0.3)
 
 
 def _refit(proposal: Proposal, points: np.ndarray, weights: np.ndarray) -> Proposal:
@@ -143,10 +140,13 @@ def _refit(proposal: Proposal, points: np.ndarray, weights: np.ndarray) -> Propo
     return Proposal(proposal.centre + proposal.root @ mean, proposal.root @ np.linalg.cholesky(covariance))
 
 
-def _flattened(log_weights: np.ndarray, wanted: float) -> np.ndarray:
-    """Weights with the largest cut down until they are worth `wanted` draws, or half the plausible ones."""
+def _flattened(log_weights: np.ndarray, wanted: float, depth: float = 30.0) -> np.ndarray:
+    """Weights with the largest cut down until they are worth `wanted` draws, or half the plausible ones.
+
+    The plausible ones are those within `depth` nats of the best.
+    """
     log_weights = np.nan_to_num(log_weights, nan=-np.inf, posinf=1e300, neginf=-np.inf)
-    plausible = np.sort(log_weights[log_weights > log_weights.max() - 30])[::-1]
+    plausible = np.sort(log_weights[log_weights > log_weights.max() - depth])[::-1]
     for cap in plausible[np.unique(np.geomspace(1, len(plausible), 16).astype(int)) - 1]:
         weights = special.softmax(np.minimum(log_weights, cap))
         if effective_size(weights) >= min(wanted, len(plausible) / 2):

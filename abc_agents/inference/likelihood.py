@@ -11,8 +11,10 @@ import numpy as np
 from abc_agents.inference.history import Episode, History
 from abc_agents.simulation.conditioning import OUTLIER
 from abc_agents.simulation.filter import ENDING_NOISE, Filter, Guess, Noise, first_guess, pattern
+from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import spread, wrap_angles
+from abc_envs.spaces import random_actions
 
 _PRECISION = 1e-4  # no sensor is trusted beyond this share of its channel's spread
 _SLOW_STEP_SECONDS = 3e-5
@@ -67,7 +69,25 @@ def channel_limits(problem: Problem, history: History) -> tuple[np.ndarray, np.n
     # As many steps as unknowns can be fitted exactly whatever the noise, so they cannot show its absence.
     spare = np.clip(sum(map(len, history)) - len(problem.prior.unknown), 0, 30)
     floor = np.maximum.reduce([_PRECISION * np.minimum(seen, expected), rounding, large * 0.2 ** (1 + spare)])
+    floor[1:] = np.maximum(floor[1:], _curvature(problem))
     return np.log(floor), np.log(3.0 * np.maximum(large, floor))
+
+
+def _curvature(problem: Problem) -> np.ndarray:
+    """How far one step's noise moves each observed channel off a straight line.
+
+    That part of an error is far from Gaussian, so a sensor must not be trusted more finely than this.
+    """
+    model, rng = problem.model, np.random.default_rng(0)
+    if model.observes_state or not len(problem.survey.noise_rows):
+        return np.zeros(1)
+    states = problem.survey.states[:, :256]
+    n = states.shape[1]
+    actions, params = random_actions(model.action_space, n, rng), problem.prior.sample(n, rng)
+    calm, shaken = (model.step(states, actions, params, z).states for z in (None, step_noise(model, n, rng)))
+    left, middle, right = (model.observe(x, params) for x in (2 * calm - shaken, calm, shaken))
+    bend = wrap_angles(left + right - 2 * middle, problem.sensors.angle_channels)
+    return np.nanquantile(np.abs(bend), 0.98, axis=1)
 
 
 def step_seconds(problem: Problem) -> float:

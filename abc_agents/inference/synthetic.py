@@ -67,15 +67,15 @@ class SyntheticLikelihood:
             spare = max(steps - len(best.point), 1)
             power = min(_POWER, 1 / best.overdispersion()) * spare / (spare + 3)
             power /= 1.0 + max((m.size for m in misfits), default=0.0) / 2
-            peaks = [fit for fit in fits[:4] if power * (fit.objective - best.objective) < 7.0]
-            affordable = int(2 * budget / search.likelihood.cost / len(peaks))
+            peaks = [fit for fit in fits[:4] if fit.objective < best.objective + 9.0]
+            affordable = int(2 * budget / search.likelihood.cost)
             if not problem.model.slow and search.likelihood.cost < 10 * budget / 128:
                 affordable = max(affordable, 128)
-            if affordable < 64 or not len(best.point):
+            parts = []
+            if affordable >= 64 and len(best.point):
+                parts = weighted_draws(search, peaks, power, min(affordable, self.particles), rng)
+            if not any(np.isfinite(part.log_mass) for part in parts):
                 parts = [gaussian_draws(search, fit, power, self.particles, rng) for fit in peaks]
-            else:
-                n = min(affordable, self.particles)
-                parts = [weighted_draws(search, fit, power, n, rng) for fit in peaks]
         shares = special.softmax([part.log_mass for part in parts])
         weights = np.concatenate([share * part.weights for share, part in zip(shares, parts, strict=True)])
         points = np.hstack([part.points for part in parts])[:, weights > 1e-9]

@@ -1,12 +1,16 @@
 """The protocol for running a simulator on a batch, and the choice of an implementation."""
 
-from typing import Protocol
+from collections.abc import Mapping
+from typing import Any, Protocol
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from abc_envs import Simulator
+from abc_envs import Simulator, SimulatorEnv
 from abc_envs.compiled import Batch, Outcome
+from abc_envs.env import Resampler
+from abc_envs.prior import Prior
 from abc_envs.spaces import ActionSpace
 
 
@@ -60,9 +64,16 @@ class Model(Protocol):
         """Play actions (steps, action size, n) with noise (steps, noise size, n), until terminated."""
 
 
-def build_model(simulator: Simulator) -> Model:
-    """The implementation that suits `simulator`."""
-    return Batch(simulator)
+def build_model(
+    simulator: Simulator, prior: Mapping[str, Any] | None = None, n_jobs: int | None = None
+) -> tuple[Model, Prior]:
+    """The implementation that suits `simulator`, and its prior with the user's laid over it."""
+    return Batch(simulator, n_jobs), simulator.prior.updated(prior)
+
+
+def sampling_env(simulator: Simulator, resample: Resampler, horizon: int) -> gym.Env:
+    """The simulator as an env that draws new parameters at each reset."""
+    return gym.wrappers.TimeLimit(SimulatorEnv(simulator, resample=resample), horizon)
 
 
 def step_noise(model: Model, n: int, rng: np.random.Generator) -> np.ndarray | None:

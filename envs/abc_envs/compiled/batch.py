@@ -21,8 +21,8 @@ from abc_envs.compiled import kernels
 from abc_envs.compiled.block import BLOCK, ROW
 from abc_envs.compiled.rebinding import OPTIONS, compiled_copy, fingerprint, namespace
 from abc_envs.simulator import Simulator
-from abc_envs.spaces import size
-from abc_envs.trial import trial_step
+from abc_envs.spaces import random_actions, size
+from abc_envs.trial import SimulatorError, trial_step
 
 _THREADED_STEPS = 400_000  # below this, starting threads costs more than it saves
 _OWN_SOURCE = fingerprint([path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))])
@@ -88,6 +88,7 @@ class Batch:
         self._reset = self.kernel(kernels.reset, kernels.MAP)
         self._observe = None if self.observes_state else self.kernel(kernels.observe, kernels.MAP)
         self.slow = isinstance(self._advance, FunctionType)
+        self._check_repeatable()
 
     def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Start states, (state size, n), from params (parameters, n) and noise (noise size, n)."""
@@ -161,6 +162,23 @@ class Batch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.simulator, self.threads)
+
+    def _check_repeatable(self) -> None:
+        rng, params = np.random.default_rng(0), self.simulator.prior.median[:, None].repeat(64, axis=1)
+        noise, actions = (
+            rng.standard_normal((self.noise_size, 64)),
+            random_actions(self.action_space, 64, rng),
+        )
+
+        def run() -> np.ndarray:
+            states, rewards, _ = self.step(self.reset(params, noise), actions, params, noise)
+            return np.vstack([states, rewards, self.observe(states, params)])
+
+        if not np.array_equal(run(), run(), equal_nan=True):
+            raise SimulatorError(
+                "The simulator gave two results for the same arguments. Take all randomness from `noise`, "
+                "with Simulator(noise=...) draws, keep all memory in `state`, and leave sensor noise out."
+            )
 
     def _params(self, params: np.ndarray) -> np.ndarray:
         return _rows(params, len(self._example.params), "params")

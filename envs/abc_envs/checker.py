@@ -1,0 +1,100 @@
+"""Like Gymnasium's `check_env`, for a simulator."""
+
+import warnings
+
+import numpy as np
+from gymnasium import spaces
+
+from abc_envs.simulator import Simulator
+from abc_envs.spaces import random_actions
+from abc_envs.trial import SimulatorError
+
+_PARTICLES, _STEPS = 128, 100
+
+
+def check_simulator(simulator: Simulator) -> None:
+    """Play a simulator at random under its prior. Raise on what is wrong, and warn of what looks it.
+
+    Raises:
+        SimulatorError: A function breaks its contract, has randomness of its own, gives only NaN, or
+            gives another result when compiled.
+    """
+    from abc_envs.compiled import Batch
+
+    batch, prior, rng = Batch(simulator), simulator.prior, np.random.default_rng(0)
+    params = prior.sample(_PARTICLES, rng)
+    noise = rng.standard_normal((_STEPS + 1, simulator.noise, _PARTICLES))
+    held = np.stack([random_actions(simulator.action_space, _PARTICLES, rng) for _ in range(_STEPS // 5)])
+    actions = held.repeat(5, axis=0)
+
+    def run(params: np.ndarray, actions: np.ndarray) -> np.ndarray:
+        """Rewards, endings, observations and states, shape (steps, rows, particles)."""
+        states = starts = batch.reset(params, noise[-1])
+        record = []
+        for action, draws in zip(actions, noise, strict=False):
+            seen = batch.observe(states, params)
+            after, rewards, terminated = batch.step(states, action, params, draws)
+            record.append(np.vstack([rewards, terminated, seen, states]))
+            states = np.where(terminated, starts, after)
+        return np.array(record)
+
+    record = run(params, actions)
+    sound = np.isfinite(record).all(axis=(0, 1))
+    if not sound.any():
+        raise SimulatorError(
+            "Every draw from the prior led to NaN or infinity. Look for a division by zero, a root or "
+            "logarithm of a negative number, or a time step too long to be stable."
+        )
+    if not sound.all():
+        example = dict(zip(prior.names, params[:, sound.argmin()].round(4).tolist(), strict=True))
+        _warn(f"{1 - sound.mean():.0%} of draws from the prior led to NaN or infinity, such as {example}.")
+
+    states = record[:, -batch.state_size :]
+    for i in np.flatnonzero(sound)[:4]:
+        _compare_with_python(
+            simulator, record[..., i], states[..., i], actions[..., i], params[:, i], noise[..., i]
+        )
+
+    space, outputs = simulator.observation_space, record[:, : -batch.state_size]
+    seen = outputs[:, 2:, sound].transpose(0, 2, 1).astype(space.dtype)
+    if (outside := ((seen < space.low.ravel()) | (seen > space.high.ravel())).any(axis=(0, 1))).any():
+        _warn(f"Observation {outside.argmax()} leaves the observation space {space}.")
+
+    def has_effect(params: np.ndarray, actions: np.ndarray) -> bool:
+        return not np.array_equal(run(params, actions)[:, : -batch.state_size], outputs, equal_nan=True)
+
+    for name, row in zip(prior.unknown, prior.unknown_rows, strict=True):
+        changed = params.copy()
+        changed[row] = np.roll(params[row], 1)
+        if not has_effect(changed, actions):
+            _warn(f"The parameter {name!r} had no effect on any observation, reward or ending.")
+    if not has_effect(params, np.roll(actions, 1, axis=2)):
+        _warn("The action had no effect on any observation, reward or ending.")
+
+
+def _compare_with_python(
+    simulator: Simulator,
+    record: np.ndarray,
+    states: np.ndarray,
+    actions: np.ndarray,
+    values: np.ndarray,
+    noise: np.ndarray,
+) -> None:
+    """Envs run the functions as Python and agents run them compiled, so the two must agree."""
+    params = simulator.params()._make(values.tolist())
+    as_array = isinstance(simulator.reset(params, tuple(noise[-1])), np.ndarray)
+    for t in np.flatnonzero(record[:-1, 1] == 0):
+        state = states[t].copy() if as_array else tuple(states[t].tolist())
+        discrete = isinstance(simulator.action_space, spaces.Discrete)
+        action = int(actions[t, 0]) if discrete else tuple(actions[t].tolist())
+        after, reward, _ = simulator.step(state, action, params, tuple(noise[t].tolist()))
+        python, compiled = np.r_[after, reward], np.r_[states[t + 1], record[t, 0]]
+        if not np.allclose(python, compiled, rtol=1e-5, atol=1e-8):
+            raise SimulatorError(
+                f"From {states[t]} with action {action}, `step` gives the state and reward {python} in Python "
+                f"but {compiled} compiled. Look for integer powers or overflow, and for changing globals."
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=3)
