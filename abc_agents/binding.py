@@ -28,21 +28,32 @@ _HOW_TO_SUPPLY = """Give it one, as plain functions or as an env factory:
 Or use BCRActorCritic, which needs no simulator."""
 
 
-def bundled_simulator(env_id: str | None) -> Any:
-    """The simulator registered for an env id."""
+def find_simulator(choice: Any, task: Task | None, earlier: Any) -> Any:
+    """The user's simulator, or else the bundled one for the id that they gave or that the env has."""
+    if choice is not None and not isinstance(choice, str):
+        return choice
+    env_id = choice or (task.id if task else None)
     if env_id not in MODELS:
+        if earlier is not None:
+            return earlier
         what = f"the env {env_id!r}" if env_id else "an env without an id"
         raise ValueError(
             f"ABCThompson has no simulator for {what}. It has them for: {', '.join(MODELS)}.\n{_HOW_TO_SUPPLY}"
         )
+    if earlier not in (None, MODELS[env_id]):
+        raise ValueError(f"The agent has learned about another simulator than {env_id}'s. Make a new agent.")
     return MODELS[env_id]
 
 
-def implied_task(problem: Problem, simulator: Any) -> Task:
-    """What the simulator says of the task, for an agent that has seen no env."""
-    env_id = simulator if isinstance(simulator, str) else None
-    limit = gym.spec(env_id).max_episode_steps if env_id else None
-    return Task(problem.model.observation_space, problem.model.action_space, env_id, limit)
+def id_and_limit(choice: Any) -> tuple[str | None, int | None]:
+    """What a simulator given by id says of the env, for an agent that has seen none."""
+    return (choice, gym.spec(choice).max_episode_steps) if isinstance(choice, str) else (None, None)
+
+
+def check_runs(problem: Problem) -> None:
+    """Play the simulator now, so that one that gives only NaN fails before a real step is spent."""
+    if problem.model.rewindable:
+        _ = problem.survey
 
 
 def check_match(task: Task, problem: Problem, bundled: bool) -> None:
@@ -54,6 +65,8 @@ def check_match(task: Task, problem: Problem, bundled: bool) -> None:
                 "it. Pass the env without that wrapper: ABCThompson needs no normalisation."
             )
     hint = f" A wrapper may have changed it: the env has {', '.join(task.wrappers)}." * bool(task.wrappers)
+    real: Any
+    model: Any
     real, model = task.observation_space, problem.model.observation_space
     if not isinstance(real, spaces.Box) or real.shape != model.shape:
         raise ValueError(f"The env's observation space is {real}, but the simulator's is {model}.{hint}")

@@ -21,7 +21,7 @@ def main(argv: list[str] | None = None) -> None:
         "--steps", type=_positive, default=100, help="real steps to learn from (default: 100)"
     )
     parser.add_argument("--episodes", type=_positive, default=20, help="episodes to score on (default: 20)")
-    parser.add_argument("--seed", type=int, default=1, help="draws the hidden physics, and seeds the agent")
+    parser.add_argument("--seed", type=int, default=0, help="draws the hidden physics, and seeds the agent")
     parser.add_argument(
         "--figure", type=Path, default=Path("abc-agents.png"), help="where to save the figure"
     )

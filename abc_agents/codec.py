@@ -80,9 +80,9 @@ def encode(value: Any, blob: bytearray) -> Any:
             return {"dict": [encode([key, entry], blob) for key, entry in value.items()]}
     if is_saveable(value):
         return {"record": [type(value).__name__, encode(_fields(value), blob)]}
-    family: Any = getattr(value, "dist", None)
-    if family is not None and type(family) is type(getattr(stats, str(getattr(family, "name", "")), None)):
-        return {"distribution": encode([family.name, value.args, value.kwds], blob)}
+    name = getattr(getattr(value, "dist", None), "name", None)
+    if isinstance(name, str) and type(value.dist) is type(getattr(stats, name, None)):
+        return {"distribution": encode([name, value.args, value.kwds], blob)}
     return encode(Unsaved(getattr(value, "__name__", type(value).__name__)), blob)
 
 

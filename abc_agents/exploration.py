@@ -5,9 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from abc_agents.inference.history import Episode
+from abc_agents.inference.history import Episode, History
+from abc_agents.inference.particles import Particles
+from abc_agents.planning import Planner
+from abc_agents.planning.freezing import freeze
 from abc_agents.real_env import Step
-from abc_agents.simulation.controller import Controller, Memory
+from abc_agents.simulation.controller import Controller, Memory, alike
+from abc_agents.simulation.problem import Problem
 
 _FIRST_REDRAW = 8  # steps
 _RULED_OUT = 30.0  # accumulated surprise beyond the expected
@@ -25,71 +29,108 @@ class Run:
 
     controller: Controller
     drawn_at: int
-    frozen: bool
+    from_reset: bool
     steps: list[Step] = field(default_factory=list)
     memory: Memory | None = None
     doubt: float = 0.0
 
     def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The next action, shape (action size, 1)."""
-        column = observation.reshape(-1, 1).astype(float)
-        action, self.memory = self.controller.act(column, self.memory, np.array([not self.steps]), rng)
+        column, starts = (
+            observation.reshape(-1, 1).astype(float),
+            np.array([self.from_reset and not self.steps]),
+        )
+        action, self.memory = self.controller.act(column, self.memory, starts, rng)
         # Capped, so that one glitch rules nothing out.
-        self.doubt = max(self.doubt + min(float(self.controller.surprise[0]), _RULED_OUT / 2) - 2.0, 0.0)
+        self.doubt = max(self.doubt + min(_RULED_OUT / 2, float(self.controller.surprise[0])) - 2.0, 0.0)
         return action
 
     def is_stale(self, total_steps: int) -> bool:
         """Whether the data has ruled the model out, or has doubled since it was drawn.
 
-        Even a ruled-out model gets a tenth more steps, which keeps the cost of refitting linear.
+        Even a ruled-out model gets a quarter more steps, which keeps the cost of refitting linear.
         """
-        if self.frozen:
-            return False
-        if self.doubt > _RULED_OUT:
-            return total_steps >= max(1.1 * self.drawn_at, self.drawn_at + _FIRST_REDRAW)
-        return total_steps >= max(2 * self.drawn_at, _FIRST_REDRAW)
+        growth = 1.25 if self.doubt > _RULED_OUT else 2.0
+        return total_steps >= max(growth * self.drawn_at, self.drawn_at + _FIRST_REDRAW)
 
     def switch(self, controller: Controller, total_steps: int) -> None:
         """Go on with the episode under a new draw."""
         self.controller, self.drawn_at, self.doubt = controller, total_steps, 0.0
-        recent = self.episode().part(max(len(self.steps) - _CATCH_UP, 0), len(self.steps))
-        self.memory = controller.catch_up(recent.observations[:-1], recent.actions)
+        recent = self.steps[-_CATCH_UP:]
+        self.memory = controller.catch_up([s.observation for s in recent], [s.action for s in recent])
 
-    def episode(self) -> Episode:
+    def episode(self, with_policy: bool) -> Episode:
         """The steps so far, of which there must be at least one."""
         steps = self.steps
-
-        def table(values: list[np.ndarray]) -> np.ndarray:
-            return np.array(values, dtype=float).reshape(len(values), -1)
-
+        observations = [steps[0].observation] + [step.next_observation for step in steps]
         return Episode(
-            observations=table([steps[0].observation] + [step.next_observation for step in steps]),
-            actions=table([step.action for step in steps]),
+            observations=np.array(observations, dtype=float).reshape(len(observations), -1),
+            actions=np.array([step.action for step in steps], dtype=float).reshape(len(steps), -1),
             rewards=np.array([step.reward for step in steps]),
             terminated=steps[-1].terminated,
-            policy=self.controller.policy if self.frozen else None,
+            policy=self.controller.policy if with_policy else None,
+            from_reset=self.from_reset,
         )
 
 
-def thompson_actions(
-    runs: dict[int, Run],
-    observations: np.ndarray,
-    total_steps: int,
-    draw: Callable[[bool], Controller],
-    frozen: bool,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """An action for each env, (action size, envs). Envs without a run get one, and stale ones a new draw.
+@dataclass
+class Explorer:
+    """Acts in the training envs: Algorithm 2 of the ABC paper, with new draws within episodes too.
 
-    Args:
-        draw: Gives a controller for a new draw; its argument asks for the latest data to be used.
-        frozen: Keep to one policy for each episode, as whole-episode samplers need.
+    Attributes:
+        frozen: Keep to one frozen policy for each episode, as samplers that replay the policy need.
+        particles: The posterior that models are drawn from, as it was after `fitted_at` real steps. Only
+            training moves it, so that looking at the agent never changes what it goes on to do.
+        runs: Each env's episode in progress.
     """
-    stale = [run for run in runs.values() if run.is_stale(total_steps)]
-    if stale or len(runs) < len(observations):
-        controller = draw(bool(stale))
-        for run in stale:
-            run.switch(controller, total_steps)
-        for env in range(len(observations)):
-            runs.setdefault(env, Run(controller, total_steps, frozen))
-    return np.hstack([runs[env].act(observation, rng) for env, observation in enumerate(observations)])
+
+    problem: Problem
+    planner: Planner
+    frozen: bool
+    particles: Particles | None = None
+    fitted_at: int = 0
+    runs: dict[int, Run] = field(default_factory=dict)
+    _latest: Controller | None = None
+
+    def act(
+        self,
+        observations: np.ndarray,
+        starts: np.ndarray,
+        total_steps: int,
+        refit: Callable[[], Particles],
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """An action for each env, (action size, envs). Envs without a run get one, on a new draw."""
+        stale = [run for run in self.runs.values() if not self.frozen and run.is_stale(total_steps)]
+        if stale or len(self.runs) < len(observations):
+            if self.particles is None or total_steps > (1.1 if stale else 1.25) * self.fitted_at:
+                self.particles, self.fitted_at = refit(), total_steps
+            controller = self._draw(self.particles, rng)
+            for run in stale:
+                run.switch(controller, total_steps)
+            for env, start in enumerate(starts):
+                self.runs.setdefault(env, Run(controller, total_steps, bool(start)))
+        return np.hstack(
+            [self.runs[env].act(observation, rng) for env, observation in enumerate(observations)]
+        )
+
+    def episodes(self) -> History:
+        """The episodes in progress."""
+        return [run.episode(self.frozen) for run in self.runs.values() if run.steps]
+
+    def close(self, envs: list[int]) -> History:
+        """End these envs' episodes, and hand them over."""
+        runs = [self.runs.pop(env) for env in envs if env in self.runs]
+        return [run.episode(self.frozen) for run in runs if run.steps]
+
+    def _draw(self, particles: Particles, rng: np.random.Generator) -> Controller:
+        params = particles.draw(1, rng)
+        if self._latest and alike(self.problem, np.hstack([self._latest.params, params])):
+            policy, params = self._latest.policy, self._latest.params
+        else:
+            policy = self.planner.plan(self.problem, params, rng, quick=True)
+            if self.frozen:
+                policy = freeze(self.problem, policy, params, rng)
+        noise = particles.sensor_noise, particles.state_noise
+        self._latest = Controller(self.problem, policy, params, *noise, watchful=not self.frozen)
+        return self._latest

@@ -52,24 +52,24 @@ def gaussian_draws(search: Search, fit: Fit, power: float, n: int, rng: np.rando
 
 
 def weighted_draws(
-    search: Search, peaks: list[Fit], power: float, n: int, rng: np.random.Generator
+    search: Search, peaks: list[Fit], power: float, n: int, rng: np.random.Generator, thorough: bool
 ) -> list[Draws]:
     """Draws from prior × likelihood^power, with each peak's noise levels held where they are.
 
     Space is shared out between anchors, each of which samples the part nearest to it. The peaks are
-    anchors, and a curved ridge gets more along its length.
+    anchors, and a curved ridge gets more along its length if asked to be `thorough`.
     """
     coordinates, best = search.coordinates, peaks[0]
-    pilot = _propose(laplace(best, coordinates, power), coordinates.contain, max(n // 4, 32), rng)[0]
+    pilot = _propose(laplace(best, coordinates, power), coordinates.contain, 64, rng)[0]
     pilot = coordinates.clip(pilot)
     curved = is_curved(best, pilot, search.residuals(pilot, best.levels).loss(), power)
     anchors = peaks
-    if curved:
+    if curved and thorough:
         centre, root = laplace(best, coordinates, power)
         far_and_wide = centre[:, None] + root @ rng.uniform(-2.0, 2.0, pilot.shape)
         anchors = ridge_anchors(search, peaks, power, np.hstack([pilot, far_and_wide]))
     sites = np.column_stack([anchor.point for anchor in anchors])
-    each = max(n // len(anchors), n // 4)
+    each = max(n // len(anchors), min(n, 96)) if not curved else min(n, 128)
     return [_cell_draws(search, anchor, sites, power, curved, each, rng) for anchor in anchors]
 
 

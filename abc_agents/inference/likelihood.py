@@ -61,7 +61,7 @@ def channel_limits(problem: Problem, history: History) -> tuple[np.ndarray, np.n
     """The least and the most noise to consider on the reward and each sensor, as logarithms."""
     survey = problem.survey
     observations = np.vstack([episode.observations for episode in history]).T
-    rewards = np.concatenate([e.rewards for e in history if e.rewards is not None] or [[0.0]])[None]
+    rewards = np.concatenate([e.rewards for e in history if e.rewards is not None] or [np.zeros(1)])[None]
     seen = np.r_[spread(rewards), spread(observations)]
     expected = np.r_[survey.reward_scale, survey.observation_scale]
     rounding = 1e-6 * np.r_[np.abs(rewards).max(), np.quantile(np.abs(observations), 0.98, axis=1)]

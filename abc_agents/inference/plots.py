@@ -73,7 +73,7 @@ def _marginal(
     axes: Any, before: np.ndarray, values: np.ndarray, weights: np.ndarray, truth: float | None
 ) -> None:
     low, high = np.quantile(before, [0.002, 0.998])
-    edges = np.linspace(min(low, values.min()), max(high, values.max()), 41)
+    edges = np.linspace(min(low, values.min()), max(high, values.max()), 31)
     for label, color, counts in (
         ("prior", _PRIOR, np.histogram(before, edges)[0]),
         ("posterior", _POSTERIOR, np.histogram(values, edges, weights=weights)[0]),

@@ -1,15 +1,16 @@
 """Turns users' logs into episodes, or says what is wrong with them."""
 
-from collections.abc import Callable
+import operator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.inference.history import Episode
-from abc_agents.simulation.policy import Policy, Reads
-from abc_envs.spaces import ActionSpace, action_bounds, size
+from abc_agents.inference.history import Episode, History
+from abc_agents.simulation.model import Model
+from abc_agents.simulation.policy import Policy, RandomPolicy, Reads
+from abc_envs.spaces import action_bounds, size
 
 MAX_STEPS = 10_000_000
 """The longest episode accepted."""
@@ -32,25 +33,29 @@ class UsersPolicy:
         return np.asarray(actions, dtype=float).reshape(len(batch), -1).T
 
 
-def as_policy(source: Policy | Callable[..., Any] | Any, observation_space: spaces.Box) -> Policy:
-    if hasattr(source, "act") and hasattr(source, "reads"):
-        return source
-    if hasattr(source, "predict") or callable(source):
-        return UsersPolicy(source, observation_space)
-    raise TypeError(f"`policy` must be an SB3-style model or a function of an observation, not {source!r}.")
+def read_episodes(
+    model: Model, observations: Any, actions: Any, rewards: Any, terminated: Any, policy: Any
+) -> History:
+    """Check and copy the arguments of `ABCThompson.observe`."""
+    if policy is None:
+        policy = RandomPolicy(model.action_space)
+    elif hasattr(policy, "predict") or callable(policy):
+        policy = UsersPolicy(policy, model.observation_space)
+    elif not hasattr(policy, "act"):
+        raise TypeError(
+            f"`policy` must be an SB3-style model or a function of an observation, not {policy!r}."
+        )
+    logs = (
+        _buffer_episodes(observations) if actions is None else [(observations, actions, rewards, terminated)]
+    )
+    return [episode for log in logs if len(episode := _episode(model, policy, *log))]
 
 
-def episode_from_arrays(
-    observations: Any,
-    actions: Any,
-    rewards: Any,
-    terminated: Any,
-    *,
-    observation_space: spaces.Box,
-    action_space: ActionSpace,
-    policy: Policy,
+def _episode(
+    model: Model, policy: Policy, observations: Any, actions: Any, rewards: Any, terminated: Any
 ) -> Episode:
-    """Check and copy one episode given as arrays, lists or pandas objects, with time running down."""
+    """One episode from arrays, lists or pandas objects, with time running down."""
+    observation_space, action_space = model.observation_space, model.action_space
     observations = _table("observations", observations, size(observation_space))
     actions = _table("actions", actions, size(action_space))
     if len(observations) != len(actions) + 1:
@@ -85,8 +90,8 @@ def episode_from_arrays(
     return Episode(observations, actions, rewards, bool(flags[-1:].any()), policy, from_reset=False)
 
 
-def arrays_from_replay_buffer(buffer: Any) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, bool]]:
-    """The episodes in an SB3 `ReplayBuffer`, oldest first, as arguments for `episode_from_arrays`."""
+def _buffer_episodes(buffer: Any) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, bool]]:
+    """The episodes in an SB3 `ReplayBuffer`, oldest first, as arguments for `_episode`."""
     if not isinstance(getattr(buffer, "observations", None), np.ndarray) or not hasattr(buffer, "timeouts"):
         raise TypeError(
             "`observe` takes observations and actions, or one SB3 ReplayBuffer of array observations, "
@@ -124,7 +129,7 @@ def arrays_from_replay_buffer(buffer: Any) -> list[tuple[np.ndarray, np.ndarray,
 
 def _table(name: str, values: Any, width: int) -> np.ndarray:
     """`values` as a finite float array of shape (rows, width)."""
-    if hasattr(values, "__len__") and getattr(values, "ndim", 1) and len(values) > MAX_STEPS + 1:
+    if operator.length_hint(values) > MAX_STEPS + 1:
         raise ValueError(f"The {name} have {len(values):,} rows; an episode can have {MAX_STEPS:,} steps.")
     try:
         table = np.array(values.tolist() if getattr(values, "dtype", None) == "O" else values, dtype=float)

@@ -39,7 +39,12 @@ class Rejection(Settings):
             raise ValueError("`stop_after` must be at least 1, and needs a `tolerance` to accept models by.")
 
     def fit(
-        self, problem: Problem, history: History, rng: np.random.Generator, earlier: Particles | None = None
+        self,
+        problem: Problem,
+        history: History,
+        rng: np.random.Generator,
+        earlier: Particles | None = None,
+        quick: bool = False,
     ) -> Particles:
         """The accepted models, equally weighted."""
         experiment = Experiment(self, problem, history, rng)

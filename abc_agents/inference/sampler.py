@@ -26,10 +26,16 @@ class Sampler(Protocol):
         """Raise a ValueError that names the cause if this sampler cannot handle the problem."""
 
     def fit(
-        self, problem: Problem, history: History, rng: np.random.Generator, earlier: Particles | None = None
+        self,
+        problem: Problem,
+        history: History,
+        rng: np.random.Generator,
+        earlier: Particles | None = None,
+        quick: bool = False,
     ) -> Particles:
         """Approximate the posterior given at least one real step.
 
         Args:
             earlier: The result for part of this history, which may serve as a first guess.
+            quick: Only a draw or two will be taken, to explore with, so a rougher answer will do.
         """

@@ -48,7 +48,12 @@ class SMC(Settings):
     """
 
     def fit(
-        self, problem: Problem, history: History, rng: np.random.Generator, earlier: Particles | None = None
+        self,
+        problem: Problem,
+        history: History,
+        rng: np.random.Generator,
+        earlier: Particles | None = None,
+        quick: bool = False,
     ) -> Particles:
         """Weighted particles at the lowest tolerance reached."""
         experiment = Experiment(self, problem, history, rng)

@@ -35,7 +35,7 @@ class SyntheticLikelihood:
         max_steps: Longer histories are thinned to this many steps, or a tenth for a slow simulator.
     """
 
-    particles: int = 512
+    particles: int = 1024
     effort: float = 1.0
     max_steps: int = 10_000
     replays_policy: ClassVar[bool] = False
@@ -47,7 +47,12 @@ class SyntheticLikelihood:
             raise ValueError(f'The prior of {discrete[0]!r} is discrete, so use sampler="smc".')
 
     def fit(
-        self, problem: Problem, history: History, rng: np.random.Generator, earlier: Particles | None = None
+        self,
+        problem: Problem,
+        history: History,
+        rng: np.random.Generator,
+        earlier: Particles | None = None,
+        quick: bool = False,
     ) -> Particles:
         history = thinned(history, self.max_steps // (10 if problem.model.slow else 1))
         coordinates, steps = Coordinates(problem.prior), sum(map(len, history))
@@ -57,7 +62,7 @@ class SyntheticLikelihood:
             if earlier is not None:
                 candidates[:, 0] = earlier.values[:, earlier.weights.argmax()]
             search, fits, failed = _explain(
-                problem, history, coordinates.points(candidates), coordinates, budget
+                problem, history, coordinates.points(candidates), coordinates, budget, 3 if quick else 8
             )
             best = fits[0]
             misfits = find_misfits(best, coordinates, history)
@@ -73,7 +78,14 @@ class SyntheticLikelihood:
                 affordable = max(affordable, 128)
             parts = []
             if affordable >= 64 and len(best.point):
-                parts = weighted_draws(search, peaks, power, min(affordable, self.particles), rng)
+                parts = weighted_draws(
+                    search,
+                    peaks,
+                    power,
+                    64 if quick else min(affordable, self.particles),
+                    rng,
+                    thorough=not quick,
+                )
             if not any(np.isfinite(part.log_mass) for part in parts):
                 parts = [gaussian_draws(search, fit, power, self.particles, rng) for fit in peaks]
         shares = special.softmax([part.log_mass for part in parts])
@@ -100,7 +112,12 @@ class SyntheticLikelihood:
 
 
 def _explain(
-    problem: Problem, history: History, candidates: np.ndarray, coordinates: Coordinates, budget: float
+    problem: Problem,
+    history: History,
+    candidates: np.ndarray,
+    coordinates: Coordinates,
+    budget: float,
+    chains: int,
 ) -> tuple[Search, list[Fit], float]:
     """The simplest account that fits, its peaks, and the share of the prior that gave NaN."""
     channels = 1 + history[0].observations.shape[1]
@@ -118,7 +135,6 @@ def _explain(
             fits = whole.climb([(fit.point, fit.levels) for fit in fits[:3]], 20)
         return whole, _scan(whole, fits, budget) if fits else fits, failed
 
-    chains = 8
     if Replay.applies(problem):
         replay, fits, failed = peaks(Replay, candidates, chains)
         exact = fits and np.all(fits[0].levels[1:] < replay.likelihood.floor[1:] + 0.5)
@@ -126,7 +142,7 @@ def _explain(
             return replay, fits, failed
         if fits:
             candidates = np.column_stack([*(fit.point for fit in fits), candidates[:, :16]])
-            chains = min(len(fits) + 1, 4)
+            chains = min(len(fits) + 1, 4, chains)
 
     loose, fits, failed = peaks(Filtered, candidates, chains)
     if not fits:

@@ -12,6 +12,7 @@ Memory = tuple[np.ndarray, ...]
 """Each env's cloud, (envs, state size, points), and last action, (envs, action size). Empty if unneeded."""
 
 _LEAST_NOISE = 3e-4  # keeps the filter listening to its sensors, in units of each row's scale
+_SAME_MODEL = 3e-4
 _NO_OUTCOME = np.zeros((0, 1))
 
 
@@ -68,12 +69,12 @@ class Controller:
         actions = self.policy.act(inputs, rng)
         return actions, self._remember(cloud, actions) if self._filtering else ()
 
-    def catch_up(self, observations: np.ndarray, actions: np.ndarray) -> Memory | None:
-        """The memory of one env after steps that another controller took, given with time running down."""
+    def catch_up(self, observations: list[np.ndarray], actions: list[np.ndarray]) -> Memory | None:
+        """The memory of one env after steps that another controller took."""
         memory, starts = None, np.zeros(1, dtype=bool)
         for observation, action in zip(observations, actions, strict=True) if self._filtering else ():
-            cloud = self._follow(observation[:, None], memory, starts)
-            memory = self._remember(cloud, action[:, None])
+            cloud = self._follow(observation.reshape(-1, 1).astype(float), memory, starts)
+            memory = self._remember(cloud, action.reshape(-1, 1).astype(float))
         return memory
 
     def _follow(self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray) -> np.ndarray:
@@ -101,6 +102,11 @@ class Controller:
             noise = Noise(*(np.repeat(sd[:, None], n, axis=1) for sd in self._noise))
             self._filters = {n: Filter(self.problem, self._typical, noise)}
         return self._filters[n]
+
+
+def alike(problem: Problem, params: np.ndarray) -> bool:
+    """Whether models, (parameters, m), behave so much the same that they can share a plan."""
+    return problem.model.rewindable and bool(disagreement(problem, params).max() < _SAME_MODEL)
 
 
 def disagreement(problem: Problem, params: np.ndarray) -> np.ndarray:

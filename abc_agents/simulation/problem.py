@@ -51,6 +51,14 @@ class Problem:
             parts += [model.observe(outcome.states, params), outcome.rewards]
         return np.nan_to_num(np.concatenate([part.ravel() for part in parts]))
 
+    def has_signature(self, signature: np.ndarray | None) -> bool:
+        ours = self.signature
+        return (
+            signature is not None
+            and signature.shape == ours.shape
+            and np.allclose(signature, ours, 1e-6, 1e-12)
+        )
+
     @cached_property
     def sensors(self) -> Sensors:
         """What observations tell of the state."""

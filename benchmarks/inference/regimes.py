@@ -1,0 +1,139 @@
+"""Systems with known truths, on which to check that the default posterior is calibrated."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from scipy import stats
+
+from abc_envs import MODELS, Simulator, SimulatorEnv
+from abc_envs.classic import pendulum
+from abc_envs.prior import around
+from abc_envs.scalar import clip
+from abc_envs.spaces import random_actions, to_env_actions
+
+STEPS = 200
+Episode = tuple[np.ndarray, np.ndarray, np.ndarray, bool]
+
+
+def shaken_step(state: Any, action: Any, p: Any, noise: Any) -> Any:
+    """The pendulum with a random torque, which acts beyond the motor's limit."""
+    (angle, spin), reward, _ = pendulum.step(state, action, p, noise)
+    kick = p.dt * 3.0 / (p.m * p.l**2) * p.torque_sd * noise[0]
+    kick = clip(spin + kick, -p.max_speed, p.max_speed) - spin
+    return (angle + p.dt * kick, spin + kick), reward, False
+
+
+def lossy_step(state: Any, action: Any, p: Any, noise: Any) -> Any:
+    """The pendulum with one action in five dropped."""
+    return pendulum.step(state, (0.0 if noise[0] > 0.8416 else action[0],), p, noise)
+
+
+def walled_step(state: Any, action: Any, p: Any, noise: Any) -> Any:
+    """The pendulum with a wall a little past the bottom, off which it bounces."""
+    (angle, spin), reward, _ = pendulum.step(state, action, p, noise)
+    if angle > 3.5:
+        angle, spin = 3.5 - 0.8 * (angle - 3.5), -0.8 * spin
+    return (angle, spin), reward, False
+
+
+def walled_reset(p: Any, noise: Any) -> Any:
+    return 1.5 + 0.3 * noise[0], 0.3 * noise[1]
+
+
+def angle_only(state: Any, p: Any) -> Any:
+    return pendulum.observe(state, p)[:2]
+
+
+def swing(
+    step: Any = pendulum.step, reset: Any = pendulum.reset, hidden: bool = False, **prior: Any
+) -> Simulator:
+    """A pendulum whose g and m are unknown."""
+    return Simulator(
+        step,
+        reset,
+        observe=angle_only if hidden else pendulum.observe,
+        prior={**pendulum.SIMULATOR.prior, "l": 1.0, **prior},
+        observation_space=spaces.Box(-np.inf, np.inf, (2 if hidden else 3,)),
+        action_space=pendulum.SIMULATOR.action_space,
+        noise=2,
+        periodic=[0],
+    )
+
+
+def damping_feedback(observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    return np.clip([-2.0 * observation[2] + 1.5 * observation[1] + 0.2 * rng.standard_normal()], -2, 2)
+
+
+@dataclass(frozen=True)
+class Regime:
+    """A simulator, how the real system is observed and played, and the parameters to score."""
+
+    simulator: Simulator
+    sensor_noise: float = 0.0
+    scored: tuple[str, ...] = ("g", "m")
+    prior: dict[str, Any] = field(default_factory=dict)
+    policy: Callable[[np.ndarray, np.random.Generator], Any] | None = None
+    delay: bool = False
+    beyond_prior: dict[str, float] = field(default_factory=dict)
+
+    def trial(self, seed: int) -> tuple[dict[str, float], list[Episode]]:
+        """A truth drawn from the prior, and `STEPS` steps of it."""
+        rng, prior = np.random.default_rng(seed), self.simulator.prior.updated(self.prior)
+        truth = dict(zip(prior.names, prior.sample(1, rng)[:, 0].tolist(), strict=True)) | self.beyond_prior
+        env = SimulatorEnv(self.simulator, truth, sensor_noise=self.sensor_noise)
+        episodes, left = [], STEPS
+        while left:
+            episodes.append(self._episode(env, left, rng))
+            left -= len(episodes[-1][1])
+        return truth, episodes
+
+    def _episode(self, env: SimulatorEnv, limit: int, rng: np.random.Generator) -> Episode:
+        space = self.simulator.action_space
+        actions: list[Any]
+        observations, actions, rewards, terminated = (
+            [env.reset(seed=int(rng.integers(2**31)))[0]],
+            [],
+            [],
+            False,
+        )
+        while len(actions) < limit and not terminated:
+            random = to_env_actions(space, random_actions(space, 1, rng))[0]
+            actions.append(self.policy(observations[-1], rng) if self.policy else random)
+            observation, reward, terminated, _, _ = env.step(actions[-2:][0] if self.delay else actions[-1])
+            observations.append(observation)
+            rewards.append(reward)
+        return np.array(observations), np.array(actions), np.array(rewards), terminated
+
+
+_SHAKEN = swing(shaken_step, torque_sd=stats.loguniform(0.1, 1.0))
+_ACROBOT = MODELS["Acrobot-v1"]
+
+WELL_SPECIFIED = {
+    "Noise-free": Regime(swing()),
+    "Torque noise": Regime(_SHAKEN),
+    "Sensor noise": Regime(swing(), 0.05),
+    "Both": Regime(_SHAKEN, 0.05),
+    "Hidden velocity": Regime(swing(hidden=True)),
+    "Hidden, noisy": Regime(swing(hidden=True), 0.01),
+    "Feedback policy, torque noise": Regime(_SHAKEN, policy=damping_feedback),
+    "CartPole, sensor noise": Regime(
+        MODELS["CartPole-v1"],
+        0.05,
+        ("length", "force_mag"),
+        {"gravity": 9.8, "masscart": 1.0, "masspole": 0.1},
+    ),
+    "Wall bounce, sensor noise": Regime(swing(walled_step, walled_reset, g=around(10.0)), 0.05),
+    "Randomly dropped actions": Regime(swing(lossy_step)),
+    "Acrobot, six unknowns, sensor noise": Regime(_ACROBOT, 0.05, _ACROBOT.prior.unknown),
+    "Acrobot, six unknowns, noise-free": Regime(_ACROBOT, 0.0, _ACROBOT.prior.unknown),
+}
+
+MISSPECIFIED = {
+    "Action delay, torque noise": Regime(_SHAKEN, delay=True),
+    "Action delay, sensor noise": Regime(swing(), 0.05, delay=True),
+    "g 10% above the prior, torque noise": Regime(_SHAKEN, beyond_prior={"g": 22.0}),
+    "g 10% above the prior, sensor noise": Regime(swing(), 0.05, beyond_prior={"g": 22.0}),
+}
