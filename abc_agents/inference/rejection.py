@@ -74,9 +74,8 @@ class Rejection(Settings):
         size = experiment.budget if self.stop_after is None else 16 if experiment.slow else 256
         while wanted > 0 and (size := min(size, experiment.budget - experiment.simulations)):
             batches.append(experiment.run(rng.standard_normal((experiment.dimension, size))))
-            wanted -= np.count_nonzero(
-                euclidean(batches[-1][1], experiment.observed) <= (self.tolerance or 0)
-            )
+            distances = euclidean(batches[-1][1], experiment.observed)
+            wanted -= int(np.count_nonzero(distances <= (self.tolerance or 0.0)))
             size *= 2
         experiment.check_some_worked()
         scores, summaries = (np.hstack(part) for part in zip(*batches, strict=True))

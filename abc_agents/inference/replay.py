@@ -71,7 +71,7 @@ def excerpt(history: History, limits: np.ndarray, steps: int) -> tuple[History, 
     """The beginnings of as many episodes as can be simulated in `steps` steps, and their new cutoffs."""
     lengths = np.arange(1, 2 * max(map(len, history)) + 1)  # to last twice as long is mismatch enough
     costs = np.cumsum(len(limits) - np.searchsorted(np.sort(limits), lengths))
-    longest = max(np.count_nonzero(costs <= steps), min(_SHORTEST_EXCERPT, steps, len(lengths)))
+    longest = max(int(np.count_nonzero(costs <= steps)), min(_SHORTEST_EXCERPT, steps, len(lengths)))
     limits = np.minimum(limits, longest)
     count = len(history) if limits.sum() <= steps else steps // longest
     chosen = np.linspace(len(history) - 1, 0, count).round().astype(int)[::-1]

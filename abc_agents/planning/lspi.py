@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from abc_agents.codec import saveable
 from abc_agents.planning.discretising import Corners, check_counts, check_grid, checked_box, state_box
+from abc_agents.simulation.episodes import play, returns
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
@@ -17,6 +18,7 @@ from abc_envs.spaces import random_actions
 
 _MOST_WEIGHTS = 6_000  # each iteration solves a dense system of this size
 _RIDGE = 1e-6
+_FINALISTS, _TRIALS = 10, 48  # policies compared if iteration does not converge, and episodes for each
 _CHUNK = 1024  # states whose features are held at once
 _UNDISCOUNTED = 0.99  # stands in for γ = 1, at which the system is singular for a policy that never ends
 
@@ -93,7 +95,8 @@ class LSPI:
         trajectories: How many to simulate. Each starts anywhere in the box, and stops with probability
             1 - γ at each step.
         intervals: Gaussians along each state variable.
-        iterations: The most rounds of policy iteration, which need not converge.
+        iterations: The most rounds of policy iteration. If it has not converged by then, `plan` takes
+            the best of the last policies by simulated return, and `fit` the last.
         box: The lowest and highest state. By default, what random play covers.
     """
 
@@ -124,9 +127,14 @@ class LSPI:
         self.check(problem)
         basis = GaussianGrid(state_box(problem, self.box), self.intervals, problem.model.periodic)
         gamma = problem.gamma if problem.gamma < 1.0 else _UNDISCOUNTED
-        starts = rng.uniform(*basis.box, (self.trajectories, problem.model.state_size)).T
+        starts = rng.uniform(basis.box[0], basis.box[1], (self.trajectories, problem.model.state_size)).T
         data = _random_play(problem, starts, params, gamma, rng)
-        return self._iterate(data, basis, problem.model.action_space, gamma)
+        policies = list(self._iterate(data, basis, problem.model.action_space, gamma))
+        if len(policies) < self.iterations:
+            return policies[-1]
+        # The iteration has cycled between good and bad policies, which the model can tell apart.
+        seed = int(rng.integers(2**63))
+        return max(policies[-_FINALISTS:], key=lambda policy: _value(problem, policy, params, gamma, seed))
 
     def fit(self, data: Transitions, action_space: spaces.Discrete, gamma: float = 0.99) -> LSPIPolicy:
         """Learn straight from recorded steps, without a model. The default box is the data's."""
@@ -139,11 +147,12 @@ class LSPI:
             raise ValueError(f"LSPI needs a gamma in [0, 1), not {gamma!r}.")
         seen = np.hstack([data.states, data.next_states]).astype(float)
         box: Any = (seen.min(axis=1) - 1e-6, seen.max(axis=1) + 1e-6) if self.box is None else self.box
-        return self._iterate(
-            data, GaussianGrid(checked_box(box, len(seen)), self.intervals), action_space, gamma
-        )
+        basis = GaussianGrid(checked_box(box, len(seen)), self.intervals)
+        return list(self._iterate(data, basis, action_space, gamma))[-1]
 
-    def _iterate(self, data: Transitions, basis: GaussianGrid, space: Any, gamma: float) -> LSPIPolicy:
+    def _iterate(
+        self, data: Transitions, basis: GaussianGrid, space: Any, gamma: float
+    ) -> Iterator[LSPIPolicy]:
         """Repeat w ← A⁻¹b, with A = Σ φ(s, a) (φ(s, a) - γ φ(s', π(s')))ᵀ and b = Σ r φ(s, a)."""
         count, size = int(space.n), basis.size
         taken, going = data.actions.astype(int) - space.start, np.flatnonzero(data.terminated == 0)
@@ -156,34 +165,45 @@ class LSPI:
                 target[action] += features @ data.rewards[chunk]
 
         # Only steps whose next action has changed alter A, and after a few rounds they are few.
-        weights, following = np.zeros((count, size)), np.full(len(going), -1)
-        for _ in range(self.iterations):
+        weights: np.ndarray = np.zeros((count, size))
+        following = np.full(len(going), count)  # no action yet
+        for iteration in range(self.iterations):
             greedy = basis.greedy(weights, data.next_states[:, going]) if len(going) else following
             changed = greedy != following
-            if weights.any() and not changed.any():
+            if iteration and not changed.any():
                 break
-            moves = np.array([taken[going], following, greedy])[:, changed]
-            for action, old, new in set(zip(*moves.tolist(), strict=True)):
+            moving, shape = going[changed], (count, count + 1, count)
+            moves = np.ravel_multi_index((taken[moving], following[changed], greedy[changed]), shape)
+            for move in np.unique(moves):
+                action, old, new = map(int, np.unravel_index(move, shape))
                 change = np.zeros((size, size))
-                for chunk in _chunks(going[changed][((action, old, new) == moves.T).all(axis=1)]):
+                for chunk in _chunks(moving[moves == move]):
                     change += (
                         basis.features(data.states[:, chunk]) @ basis.features(data.next_states[:, chunk]).T
                     )
                 blocks[action, :, new] -= gamma * change
-                if old >= 0:
+                if old < count:
                     blocks[action, :, old] += gamma * change
             following, weights = greedy, np.linalg.solve(matrix, target.ravel()).reshape(count, size)
-        return LSPIPolicy(basis, weights, int(space.start))
+            yield LSPIPolicy(basis, weights, int(space.start))
 
 
 def _chunks(indices: np.ndarray) -> Iterator[np.ndarray]:
     return (indices[first : first + _CHUNK] for first in range(0, len(indices), _CHUNK))
 
 
+def _value(problem: Problem, policy: LSPIPolicy, params: np.ndarray, gamma: float, seed: int) -> float:
+    params = params[:, np.arange(_TRIALS) % params.shape[1]]
+    steps = min(problem.horizon, round(3 / (1 - gamma)))
+    values = returns(play(problem.model, policy, params, steps, np.random.default_rng(seed)), gamma)
+    return float(np.nan_to_num(values.mean(), nan=-np.inf))
+
+
 def _random_play(
     problem: Problem, states: np.ndarray, params: np.ndarray, gamma: float, rng: np.random.Generator
 ) -> Transitions:
-    model, parts = problem.model, []
+    model = problem.model
+    parts: list[list[np.ndarray]] = []
     params = params[:, np.arange(states.shape[1]) % params.shape[1]]
     while (n := states.shape[1]) and len(parts) < problem.horizon:
         actions = random_actions(model.action_space, n, rng)

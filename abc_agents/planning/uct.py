@@ -9,13 +9,14 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
+from numba import njit
 
 from abc_agents.codec import saveable
 from abc_agents.planning.discretising import Corners, check_counts, check_grid, checked_box, state_box
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_envs.compiled import Batch
-from abc_envs.compiled.block import ROW, cells_of, read, write
+from abc_envs.compiled.block import BLOCK, ROW, cells_of, read, write
 
 _LARGEST_TABLE = 20_000_000
 
@@ -70,7 +71,7 @@ class UCT:
 
 
 class UCTPolicy:
-    """Searches from each state that it is shown.
+    """Searches from each state that it is shown. The searches of a batch run side by side, on one table.
 
     Attributes:
         values: Q, shape (cells, actions).
@@ -83,9 +84,10 @@ class UCTPolicy:
     def __init__(self, settings: UCT, problem: Problem, params: np.ndarray) -> None:
         model: Any = problem.model
         low, high = state_box(problem, settings.box)
-        turns = np.isin(np.arange(model.state_size), model.periodic) * math.tau
-        self._grid = np.array([low, settings.intervals / (high - low), turns])
+        angles = np.isin(np.arange(model.state_size), model.periodic)
+        self._grid = np.array([low, settings.intervals / (high - low), angles])
         self._table = np.zeros((settings.intervals**model.state_size, 2, model.action_space.n))
+        self._choices = np.zeros(len(self._table), np.int32)
         self.values, self.visits, self.model_steps = self._table[:, 0], self._table[:, 1], 0
         self._search = model.kernel(_search, _SIGNATURE)
         self._params = np.array(params.T, dtype=float, order="C")
@@ -95,81 +97,120 @@ class UCTPolicy:
         self._rates = float(settings.exploration), float(settings.mixing), float(problem.gamma)
 
     def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        actions = np.empty((1, inputs.shape[1]))
-        for column, state in enumerate(np.array(inputs.T, dtype=float, order="C")):
-            cell, steps = self._search(
-                state, self._params, self._grid, self._table, self._counts, self._rates, rng
-            )
-            actions[0, column] = self._first_action + self.values[cell].argmax()
-            self.model_steps += steps
-        return actions
+        roots, cells = np.array(inputs.T, dtype=float, order="C"), np.zeros(inputs.shape[1], np.intp)
+        tables = self._params, self._grid, self._table, self._choices, self._counts, self._rates
+        for block in (slice(first, first + BLOCK) for first in range(0, len(roots), BLOCK)):
+            self.model_steps += self._search(roots[block], cells[block], *tables, rng)
+        return self.values[cells].argmax(axis=1)[None] + float(self._first_action)
 
 
 system: Any = None  # in each copy that `Batch.kernel` makes of `_search`, the simulator
-_SIGNATURE = "UniTuple(intp, 2)(f8[::1], f8[:, ::1], f8[:, ::1], f8[:, :, ::1], UniTuple(intp, 5), UniTuple(f8, 3), npy_rng)"
+_SIGNATURE = (
+    "intp(f8[:, ::1], intp[::1], f8[:, ::1], f8[:, ::1], f8[:, :, ::1], i4[::1], "
+    "UniTuple(intp, 5), UniTuple(f8, 3), npy_rng)"
+)
 
 
 def _search(
-    root: np.ndarray,
+    roots: np.ndarray,
+    root_cells: np.ndarray,
     params: np.ndarray,
     grid: np.ndarray,
     table: np.ndarray,
+    choices: np.ndarray,
     counts: tuple[int, int, int, int, int],
     rates: tuple[float, float, float],
     rng: np.random.Generator,
-) -> tuple[int, int]:
-    """Update `table` with one decision's rollouts. Returns the root's cell and the number of steps."""
-    rollouts, depth, intervals, first_action, draws = counts
-    exploration, mixing, gamma = rates
-    work = np.zeros(system.block_size)
-    cells = cells_of(work)
-    path, rewards = np.empty((depth, 2), np.intp), np.empty(depth)
-    steps = 0
-    for _ in range(rollouts):
-        write(cells, system.params_at, params[int(rng.random() * len(params))], params.shape[1], True)
-        write(cells, system.state_at, root, len(system.state), True)
-        model = read(cells, system.params_at, system.params)
+) -> int:
+    """Run one decision's rollouts from each root, and fill in `root_cells`. Returns the number of steps.
 
-        length, terminated = 0, False
-        while length < depth and not terminated:
+    Each root that has rollouts left occupies one of the first `lanes` columns of a block, so that the
+    simulator's step vectorises across roots.
+    """
+    rollouts, depth, intervals, first_action, draws = counts
+    lanes, steps = len(roots), 0
+    work = np.zeros(system.block_size)
+    block = cells_of(work)
+    owners, lengths, left = np.arange(lanes), np.zeros(lanes, np.intp), np.full(lanes, rollouts)
+    paths, rewards = np.empty((lanes, depth, 2), np.intp), np.empty((lanes, depth))
+    while lanes:
+        for lane in range(lanes):
+            root = owners[lane]
+            if lengths[root] == 0:
+                drawn = int(rng.random() * len(params))
+                write(block, system.params_at + lane, params[drawn], params.shape[1], True)
+                write(block, system.state_at + lane, roots[root], len(system.state), True)
             cell = 0
             for row in range(len(system.state)):
-                x = cells[system.state_at + row * ROW]
+                x = block[system.state_at + row * ROW + lane]
                 if grid[2, row]:
                     x -= math.tau * np.floor(x / math.tau + 0.5)
                 x = (x - grid[0, row]) * grid[1, row]
-                cell = cell * intervals + (int(min(x, intervals - 1.0)) if x > 0.0 else 0)
-
-            total = 0.0
-            for action in range(table.shape[2]):
-                total += table[cell, 1, action]
-            bonus = 4.0 * exploration**2 * math.log(max(total, 1.0))
-            best, chosen = -math.inf, 0
-            for action in range(table.shape[2]):
-                bound = table[cell, 0, action] + math.sqrt(bonus / (table[cell, 1, action] + 1.0))
-                if bound > best:
-                    best, chosen = bound, action
-
+                cell = cell * intervals + int(min(x if x > 0.0 else 0.0, intervals - 1.0))
+            paths[root, lengths[root], 0], paths[root, lengths[root], 1] = cell, choices[cell]
+            block[system.action_at + lane] = first_action + choices[cell]
             for row in range(draws):
-                cells[system.noise_at + row * ROW] = rng.standard_normal()
-            state, reward, ended = system.step(
-                read(cells, system.state_at, system.state),
-                first_action + chosen,
-                model,
-                read(cells, system.noise_at, system.noise),
-            )
-            write(cells, system.state_at, state, len(system.state), True)
-            failed = not math.isfinite(reward)  # one NaN would spread through the whole table
-            path[length, 0], path[length, 1], rewards[length] = cell, chosen, 0.0 if failed else reward
-            length, terminated = length + 1, failed or bool(ended)
+                block[system.noise_at + row * ROW + lane] = rng.standard_normal()
 
-        target = 0.0
-        for time in range(length - 1, -1, -1):
-            cell, action = path[time, 0], path[time, 1]
-            target = rewards[time] + gamma * target
-            table[cell, 1, action] += 1.0
-            table[cell, 0, action] += (target - table[cell, 0, action]) / table[cell, 1, action]
-            if mixing < 1.0:
-                target = mixing * target + (1.0 - mixing) * table[cell, 0, action]
-        steps += length
-    return path[0, 0], steps
+        for lane in range(lanes):
+            state, reward, terminated = system.step(
+                read(block, system.state_at + lane, system.state),
+                read(block, system.action_at + lane, system.action),
+                read(block, system.params_at + lane, system.params),
+                read(block, system.noise_at + lane, system.noise),
+            )
+            write(block, system.state_at + lane, state, len(system.state), True)
+            write(block, system.outcome_at + lane, (reward, terminated), 2, True)
+        steps += lanes
+
+        for lane in range(lanes - 1, -1, -1):
+            root = owners[lane]
+            reward, ended = read(block, system.outcome_at + lane, (0.0, 0.0))
+            failed = not math.isfinite(reward)  # one NaN would spread through the whole table
+            rewards[root, lengths[root]] = 0.0 if failed else reward
+            lengths[root] += 1
+            if ended or failed or lengths[root] == depth:
+                _back_up(table, choices, paths[root, : lengths[root]], rewards[root], rates)
+                root_cells[root], lengths[root], left[root] = paths[root, 0, 0], 0, left[root] - 1
+                if left[root] == 0:
+                    lanes -= 1
+                    owners[lane] = owners[lanes]
+                    for at in range(0, system.block_size, ROW):
+                        block[at + lane] = block[at + lanes]
+    return steps
+
+
+@njit(cache=True, error_model="numpy", fastmath={"contract"})
+def _back_up(
+    table: np.ndarray,
+    choices: np.ndarray,
+    path: np.ndarray,
+    rewards: np.ndarray,
+    rates: tuple[float, float, float],
+) -> None:
+    """Average a rollout's λ-returns into the table, then choose what the next rollout does in its cells."""
+    exploration, mixing, gamma = rates
+    target = 0.0
+    for time in range(len(path) - 1, -1, -1):
+        cell, action = np.uint64(path[time, 0]), np.uint64(path[time, 1])
+        target = rewards[time] + gamma * target
+        table[cell, 1, action] += 1.0
+        table[cell, 0, action] += (target - table[cell, 0, action]) * (1.0 / table[cell, 1, action])
+        if mixing < 1.0:
+            target = mixing * target + (1.0 - mixing) * table[cell, 0, action]
+
+    stale = np.empty(len(path) + 1, np.uint64)
+    count = 0
+    for time in range(len(path)):  # each cell once, as rollouts linger
+        cell = stale[count] = np.uint64(path[time, 0])
+        count += choices[cell] >= 0
+        choices[cell] = -1
+    for cell in stale[:count]:
+        total = 0.0
+        for option in range(table.shape[2]):
+            total += table[cell, 1, option]
+        bonus, best, chosen = 4.0 * exploration**2 * math.log(total), -math.inf, 0
+        for option in range(table.shape[2]):
+            bound = table[cell, 0, option] + math.sqrt(bonus / (table[cell, 1, option] + 1.0))
+            chosen, best = option if bound > best else chosen, max(bound, best)
+        choices[cell] = chosen
