@@ -62,7 +62,7 @@ def weighted_draws(
     coordinates, best = search.coordinates, peaks[0]
     pilot = _propose(laplace(best, coordinates, power), coordinates.contain, 64, rng)[0]
     pilot = coordinates.clip(pilot)
-    curved = is_curved(best, pilot, search.residuals(pilot, best.levels).loss(), power)
+    curved = is_curved(search, best, power, pilot)
     anchors = peaks
     if curved and thorough:
         centre, root = laplace(best, coordinates, power)

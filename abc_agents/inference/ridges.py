@@ -11,13 +11,15 @@ _MOST_ANCHORS = 5
 _ANCHOR_GAP = 0.7  # in standard deviations of the prior
 
 
-def is_curved(fit: Fit, points: np.ndarray, loss: np.ndarray, power: float) -> bool:
-    """Whether many points fit far worse than the linearised model says they should."""
+def is_curved(search: Search, fit: Fit, power: float, points: np.ndarray) -> bool:
+    """Whether many of these draws fit far worse than the linearised model says, until they are bent."""
     size, offsets = len(points), points - fit.point[:, None]
-    expected = fit.gradient[:size] @ offsets + 0.5 * (
-        offsets * (fit.information[:size, :size] @ offsets)
-    ).sum(0)
-    return bool(np.mean(power * (loss - fit.loss - expected) > 2.0) > 0.1)
+    quadratic = (offsets * (fit.information[:size, :size] @ offsets)).sum(axis=0)
+    limit = fit.loss + fit.gradient[:size] @ offsets + quadratic / 2 + 2.0 / power
+    if np.mean(astray := search.residuals(points, fit.levels).loss() > limit) < 0.1:
+        return False
+    mended = bend(search, fit, power, points[:, astray], measure=False)[1] < limit[astray]
+    return bool(mended.sum() > 0.05 * len(astray))
 
 
 def ridge_anchors(search: Search, peaks: list[Fit], power: float, straight: np.ndarray) -> list[Fit]:

@@ -18,6 +18,7 @@ from abc_agents.inference.likelihood import Filtered, Likelihood, Replay
 from abc_agents.inference.misfit import find_misfits
 from abc_agents.inference.modes import Fit, Search
 from abc_agents.inference.particles import Particles
+from abc_agents.inference.scouting import scan, scout
 from abc_agents.simulation.problem import Problem
 
 _POWER = 0.8  # the likelihood is approximate, and intervals undercover a little if it counts in full
@@ -129,11 +130,11 @@ def _explain(
 
     def peaks(kind: type, starts: np.ndarray, chains: int) -> tuple[Search, list[Fit], float]:
         first = search(kind, scouting)
-        fits, failed = _scout(first, starts, chains, budget)
+        fits, failed = scout(first, starts, chains, budget)
         whole = first if scouting is history else search(kind, history)
         if whole is not first:
             fits = whole.climb([(fit.point, fit.levels) for fit in fits[:3]], 20)
-        return whole, _scan(whole, fits, budget) if fits else fits, failed
+        return whole, scan(whole, fits, budget) if fits else fits, failed
 
     if Replay.applies(problem):
         replay, fits, failed = peaks(Replay, candidates, chains)
@@ -157,45 +158,5 @@ def _explain(
     strict_fits = strict.climb(starts, 15)
     allowance = special.chdtri(problem.model.state_size, 0.05) / 2
     if strict_fits and strict_fits[0].objective < fits[0].objective + allowance:
-        return strict, strict_fits, failed
+        return strict, scan(strict, strict_fits, budget), failed
     return loose, fits, failed
-
-
-def _scout(search: Search, candidates: np.ndarray, chains: int, budget: float) -> tuple[list[Fit], float]:
-    """Climb from the first candidate and the best of the rest, with noise that forgives a bad guess."""
-    likelihood = search.likelihood
-    lanes = int(budget / likelihood.cost)
-    candidates = candidates[:, : max(lanes, 8)]
-    levels = np.maximum(likelihood.ceiling - 4.0, likelihood.floor)
-    loss = search.residuals(candidates, levels).loss()
-    failed = float(np.mean(np.isinf(loss)))
-    loss[0] = -np.inf
-    chains = int(np.clip(lanes // (4 * (2 * len(candidates) + len(levels))), 1, chains))
-    return search.climb([(candidates[:, i], levels) for i in np.argsort(loss)[:chains]], 40), failed
-
-
-def _scan(search: Search, fits: list[Fit], budget: float) -> list[Fit]:
-    """Slide each parameter across its prior, to find what gradients cannot: thresholds and plateaus."""
-    size, marks = len(fits[0].point), 12
-    if not size or size * marks * search.likelihood.cost > 4 * budget:
-        return fits
-    prior = search.coordinates.prior
-    grid = search.coordinates.points(prior.quantiles(np.tile((np.arange(marks) + 0.5) / marks, (size, 1))))
-    for _ in range(size):
-        best = fits[0]
-        points = np.tile(best.point[:, None, None], (1, size, marks))
-        points[np.arange(size), np.arange(size)] = grid
-        rise = search.residuals(points.reshape(size, -1), best.levels).loss().reshape(size, marks) - best.loss
-        row, mark = np.unravel_index(rise.argmin(), rise.shape)
-        if rise[row, mark] > -3.0:
-            break
-        fits = search.climb([(points[:, row, mark], best.levels), *((f.point, f.levels) for f in fits)], 20)
-    # At the foot of a cliff the slope is steep, and would hide the plateau beside it.
-    steep = 0.5 * np.diag(best.information)[:size, None] * (grid - best.point[:, None]) ** 2
-    plateau = (rise < 1.0) & (steep > 20.0)
-    for row in np.flatnonzero(plateau.any(axis=1)):
-        middle = fits[0].point.copy()
-        middle[row] = np.median(grid[row, plateau[row]])
-        if (moved := search.linearise([(middle, best.levels)])[0]) and moved.loss < best.loss + 1.0:
-            fits = [moved]
-    return fits

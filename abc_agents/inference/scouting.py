@@ -1,0 +1,84 @@
+"""The global part of the search for peaks: many starts, and scans for what gradients cannot see."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from abc_agents.inference.modes import Fit, Search
+
+_OFFSETS = np.geomspace(3e-4, 3.0, 14)  # in standard deviations of the prior
+_MARKS = 12
+_FLAT = 2.0  # nats
+
+
+def scout(search: Search, candidates: np.ndarray, chains: int, budget: float) -> tuple[list[Fit], float]:
+    """Climb from the first candidate and the best of the rest.
+
+    Returns:
+        The peaks, best first, and the share of candidates that gave NaN.
+    """
+    likelihood = search.likelihood
+    lanes = int(budget / likelihood.cost)
+    candidates = candidates[:, : max(lanes, 8)]
+    levels = np.maximum(likelihood.ceiling - 4.0, likelihood.floor)  # noise that forgives a bad guess
+    loss = search.residuals(candidates, levels).loss()
+    failed = float(np.mean(np.isinf(loss)))
+    loss[0] = -np.inf
+    starts = [(candidates[:, i], levels) for i in np.argsort(loss)]
+
+    affordable = max(lanes // (2 * (2 * len(candidates) + len(levels))), 1)
+    fits = search.climb(starts[: min(chains, affordable)], 40)
+    rugged = sum(fit.objective > fits[0].objective + 10.0 for fit in fits) > chains / 3
+    if rugged and (more := starts[chains : min(4 * chains, 2 * affordable)]):
+        fits = search.climb(more + [(fit.point, fit.levels) for fit in fits[:3]], 40)
+    return fits, failed
+
+
+def scan(search: Search, fits: list[Fit], budget: float) -> list[Fit]:
+    """Slide each parameter of the best fit alone, to find thresholds and the plateaus between them."""
+    size, coordinates = len(fits[0].point), search.coordinates
+    if not size or size * (_MARKS + 2 * len(_OFFSETS)) * search.likelihood.cost > 4 * budget:
+        return fits
+    marks = coordinates.points(
+        coordinates.prior.quantiles(np.tile((np.arange(_MARKS) + 0.5) / _MARKS, (size, 1)))
+    )
+    for _ in range(3 + size):
+        best = fits[0]
+        here = best.point[:, None]
+        values = np.sort(coordinates.clip(np.hstack([marks, here - _OFFSETS, here, here + _OFFSETS])))
+        points = np.tile(here[..., None], (1, *values.shape))
+        points[np.arange(size), np.arange(size)] = values
+        rise = (
+            search.residuals(points.reshape(size, -1), best.levels).loss().reshape(values.shape) - best.loss
+        )
+        row, column = np.unravel_index((rise + 0.5 * (values**2 - here**2)).argmin(), rise.shape)
+        if rise[row, column] > -1.5 * _FLAT:
+            return [_centred_on_plateaus(search, best, values, rise), *fits[1:]]
+        fits = search.climb(
+            [(points[:, row, column], best.levels), *((f.point, f.levels) for f in fits[:3])], 20
+        )
+    return fits
+
+
+def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.ndarray) -> Fit:
+    """Where the local slope misjudges how far a parameter can go, trust the scan.
+
+    Between two thresholds there is no slope at all, and at the foot of one it is far too steep.
+    """
+    size = len(fit.point)
+    expected = 2 * np.sqrt(2 * _FLAT / (np.diag(fit.information)[:size] + 1e-12))
+    middle, widths = fit.point.copy(), np.full(size, np.inf)
+    for row in range(size):
+        ahead, walls = values[row] > fit.point[row], ~(rise[row] < _FLAT)
+        low = values[row, walls & ~ahead].max(initial=search.coordinates.low[row])
+        high = values[row, walls & ahead].min(initial=search.coordinates.high[row])
+        flat = values[row, (values[row] >= low) & (values[row] <= high) & ~walls]
+        if len(flat) and walls.any() and not np.ptp(flat) / 5 < expected[row] < 3 * (high - low):
+            middle[row], widths[row] = (flat[0] + flat[-1]) / 2, high - low
+    if np.isinf(widths).all():
+        return fit
+    moved = search.linearise([(middle, fit.levels)])[0]
+    fit = moved if moved and moved.loss < fit.loss + _FLAT else fit
+    information = fit.information.copy()
+    information[:size, :size] += np.diag(9.0 / widths**2)
+    return replace(fit, information=information)
