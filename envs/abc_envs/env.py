@@ -29,6 +29,10 @@ def choose_params(
     simulator: Simulator, defaults: Mapping[str, float], prior_seed: int | None, given: Mapping[str, float]
 ) -> Any:
     """The `given` values, over a draw from the prior if there is a seed, and otherwise over `defaults`."""
+    simulator.prior.check_names(given)
+    for name, value in given.items():
+        if np.ndim(value) or np.asarray(value).dtype.kind not in "biuf" or np.isnan(value):
+            raise ValueError(f"The parameter {name!r} must be a number, not {value!r}.")
     if prior_seed is not None:
         draw = simulator.prior.sample(1, np.random.default_rng(prior_seed))[:, 0]
         defaults = dict(zip(simulator.prior.names, draw, strict=True))
@@ -37,7 +41,12 @@ def choose_params(
 
 def sensed_space(simulator: Simulator, sensor_noise: float | np.ndarray) -> spaces.Box:
     """The simulator's observation space, without its bounds if noise can carry a reading past them."""
-    space = simulator.observation_space
+    space, noise = simulator.observation_space, np.asarray(sensor_noise)
+    if noise.shape not in ((), space.shape) or not np.all(np.isfinite(noise) & (noise >= 0)):
+        raise ValueError(
+            f"`sensor_noise` is a standard deviation, or an array of them of shape {space.shape}, "
+            f"not {sensor_noise!r}."
+        )
     return spaces.Box(-np.inf, np.inf, space.shape, space.dtype.type) if np.any(sensor_noise) else copy(space)
 
 
@@ -72,9 +81,7 @@ class SimulatorEnv(gym.Env[np.ndarray, Any]):
         self.simulator = simulator
         self.params = choose_params(simulator, defaults or {}, prior_seed, params)
         self.observation_space = sensed_space(simulator, sensor_noise)
-        self.action_space = copy(
-            simulator.action_space
-        )  # a space has a random stream, which is the env's own
+        self.action_space = copy(simulator.action_space)  # so that its random stream is the env's own
         self.metadata, self.render_mode = env_metadata(draw), render_mode
         self.state: Any = None
         self._draw, self._given = draw, params
@@ -119,7 +126,9 @@ class SimulatorEnv(gym.Env[np.ndarray, Any]):
 
     def _observe(self) -> np.ndarray:
         observe, space = self.simulator.observe, self.simulator.observation_space
-        seen = np.array(observe(self.state, self.params) if observe else self.state, dtype=space.dtype)
+        seen: np.ndarray = np.array(
+            observe(self.state, self.params) if observe else self.state, dtype=space.dtype
+        )
         if seen.shape != space.shape:
             seen = seen.reshape(space.shape)
         if self._sensor_noise is not None:

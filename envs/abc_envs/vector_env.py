@@ -5,11 +5,14 @@ from copy import copy
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
+from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from abc_envs.env import Renderer, Resampler, choose_params, env_metadata, sensed_space
 from abc_envs.simulator import Simulator
+from abc_envs.spaces import size
 
 
 class SimulatorVectorEnv(VectorEnv):
@@ -54,17 +57,23 @@ class SimulatorVectorEnv(VectorEnv):
         self.states = np.zeros((self._batch.state_size, num_envs))
         self._steps = np.zeros(num_envs, dtype=np.int32)
         self._finished = np.arange(0)
+        self._normals: Any = None
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        from abc_envs.compiled.normals import Normals
+
         super().reset(seed=seed)
+        self._normals = Normals(self.np_random)
         self._restart(np.arange(self.num_envs))
         self._finished = np.arange(0)
         return self._observe(), {}
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
-        columns = np.asarray(actions).reshape(self.num_envs, -1).T
+        if self._normals is None:
+            raise ResetNeeded("Call `reset` before `step`.")
+        columns = self._columns(np.asarray(actions))
         noise = self._noise(self.num_envs) if self._batch.noisy_steps else None
         self.states, rewards, terminated = self._batch.step(self.states, columns, self.params, noise)
         self._steps += 1
@@ -83,8 +92,19 @@ class SimulatorVectorEnv(VectorEnv):
             self._draw(s, self._chosen._make(p)) for s, p in zip(self.states.T, params.T, strict=True)
         )
 
+    def _columns(self, actions: np.ndarray) -> np.ndarray:
+        space = self.single_action_space
+        if actions.size != self.num_envs * size(space):
+            raise ValueError(f"Actions need shape {self.action_space.shape}, not {actions.shape}.")
+        if isinstance(space, spaces.Discrete) and not (
+            space.start <= actions.flat[actions.argmin()]
+            and actions.flat[actions.argmax()] < space.start + space.n
+        ):
+            raise ValueError(f"Actions from {actions.min()} to {actions.max()} are not all in {space}.")
+        return actions.reshape(self.num_envs, -1).T
+
     def _noise(self, n: int) -> np.ndarray:
-        return self.np_random.standard_normal((self._batch.noise_size, n))
+        return self._normals.take(self._batch.noise_size, n)
 
     def _restart(self, envs: np.ndarray) -> None:
         params = self.params

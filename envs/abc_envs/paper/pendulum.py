@@ -20,16 +20,33 @@ State = tuple[float, float]
 DEFAULTS = {"masspole": 2.0, "masscart": 8.0, "length": 0.5, "gravity": 9.8, "action_noise": 0.01, "dt": 0.01}
 BOX = (-math.pi / 2, -10.0), (math.pi / 2, 10.0)
 
+_MOST_SUBSTEPS = 21.0  # what the prior's smallest `dt` needs; a smaller one gets as many over the same time
+
+Motion = tuple[float, float, float]  # the angle, its velocity, and how many substeps are left
+
+
+def _substep(motion: Motion, constants: tuple[float, ...]) -> Motion:
+    angle, spin, left = motion
+    if left < 1.0:
+        return motion
+    gravity, push, arm, inertia, dt = constants
+    sin, cos = math.sin(angle), math.cos(angle)
+    spin_rate = (gravity * sin - cos * (push + arm * spin * spin * sin)) / (inertia - arm * cos * cos)
+    return angle + dt * spin, spin + dt * spin_rate, left - 1.0
+
+
+def _three(motion: Motion, c: tuple[float, ...]) -> Motion:
+    return motion if motion[2] < 1.0 else _substep(_substep(_substep(motion, c), c), c)
+
 
 def step(state: State, action: int, p: Any, noise: Any) -> tuple[State, float, bool]:
-    angle, spin = state
     per_mass = 1.0 / (p.masspole + p.masscart)
     push = per_mass * (50.0 * (action - 1.0) + uniform(noise[0], -p.action_noise, p.action_noise))
-    arm, inertia, gravity, dt = per_mass * p.masspole * p.length, 4.0 / 3.0 * p.length, p.gravity, p.dt
-    for _ in range(int(0.1 / dt + 1e-9) + 1):  # as published, one more Euler step than fits in 0.1 s
-        sin, cos = math.sin(angle), math.cos(angle)
-        spin_rate = (gravity * sin - cos * (push + arm * spin * spin * sin)) / (inertia - arm * cos * cos)
-        angle, spin = angle + dt * spin, spin + dt * spin_rate
+    count = math.floor(0.1 / p.dt + 1e-9) + 1.0  # as published, one more Euler step than fits in 0.1 s
+    taken = min(count, _MOST_SUBSTEPS)
+    c = p.gravity, push, per_mass * p.masspole * p.length, 4.0 / 3.0 * p.length, p.dt * (count / taken)
+    motion = _three(_three(_three((state[0], state[1], taken), c), c), c)  # a loop would not vectorise
+    angle, spin, _ = _three(_three(_three(_three(motion, c), c), c), c)
     fallen = abs(angle) > math.pi / 2
     return (angle, spin), -1.0 if fallen else 0.0, fallen
 
