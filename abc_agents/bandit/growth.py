@@ -1,0 +1,94 @@
+"""Grows the default pool: new levers are bred from those the critic believes in, and hopeless ones retire."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+
+from abc_agents.bandit.belief import Belief
+from abc_agents.bandit.breeding import offspring, random_weights
+from abc_agents.bandit.critic import Critic
+from abc_agents.bandit.linear_pool import LinearPool
+from abc_agents.codec import saveable
+
+CAPACITY = 32
+"""The most levers with weights that a pool grows to."""
+
+_PATIENCE = 40  # births without a new leader, after which they come half as often
+_RANDOM_BIRTHS = 12  # births after which half are bred, and half still drawn at random
+
+
+@saveable
+@dataclass
+class Growth:
+    """Decides when a pull goes to a new lever, and makes that lever.
+
+    Attributes:
+        births: How many levers were added.
+        leader: The lever that was believed best at the last birth.
+        failures: The births since the lead last changed.
+    """
+
+    births: int = 0
+    leader: int = -1
+    failures: int = 0
+
+    def propose(
+        self, pool: LinearPool, critic: Critic, left: float, busy: Collection[int], rng: np.random.Generator
+    ) -> int | None:
+        """Perhaps put a new lever in the pool, and return its index.
+
+        Args:
+            left: The share of the budget that remains.
+            busy: Levers that other envs are playing, which must stay as they are.
+        """
+        if rng.random() >= self._chance(pool, critic, left):
+            return None
+        if pool.constants and not pool.standardisation()[1].any():
+            return None  # with nothing to react to, every policy is one of the constants
+        belief = critic.belief()
+        if (lever := _vacancy(pool, belief, busy, rng)) is None:
+            return None
+
+        if belief is None or rng.random() < max(0.05, _RANDOM_BIRTHS / (_RANDOM_BIRTHS + self.births)):
+            parent, weights = None, random_weights(pool, rng)
+        else:
+            # Parents are chosen as levers are, by draws from the belief; wider ones, to keep some variety.
+            unproven = np.where(critic.judged, 0.0, np.inf)
+            count = 4 if rng.random() < 0.6 else 1
+            parents = [int((belief.draw(rng, 1.5) - unproven).argmax()) for _ in range(count)]
+            parent, weights = parents[0], offspring(pool, parents, rng)
+            leader = int(belief.mean.argmax())
+            self.leader, self.failures = leader, (self.failures + 1 if leader == self.leader else 0)
+        pool.install(lever, weights)
+        critic.replace(lever, parent)
+        self.births += 1
+        return lever
+
+    def _chance(self, pool: LinearPool, critic: Critic, left: float) -> float:
+        counts = critic.scores.counts
+        if not counts.any():
+            return 0.0
+        if critic.clueless and counts.all():
+            return 1.0
+        # The end of the budget goes to telling the best levers apart, and to using them.
+        time = min(1.0, 2.5 * left) ** 2
+        hope = 1 / (1 + (self.failures / _PATIENCE) ** 2)
+        # Among hundreds of actions, a random function of the observation is a far worse bet than a constant.
+        need = min(1.0, 8 / max(pool.constants, 1))
+        return 0.9 * time * hope * need
+
+
+def _vacancy(
+    pool: LinearPool, belief: Belief | None, busy: Collection[int], rng: np.random.Generator
+) -> int | None:
+    """A new index if there is room, and otherwise the lever that there is least hope for."""
+    if len(pool.weights) < CAPACITY:
+        return len(pool)
+    if belief is None:
+        hope = rng.random(len(pool))
+    else:
+        hope = belief.mean + belief.own
+        hope[belief.mean.argmax()] = np.inf
+    hope[: pool.constants] = hope[list(busy)] = np.inf
+    return int(hope.argmin()) if hope.min() < np.inf else None

@@ -1,0 +1,141 @@
+"""The default critic's model: levers drawn from a population whose offset, spread and noise are unknown.
+
+    true mean = forecast + factors @ z + spread * (trends @ w + u),    score = true mean + noise
+
+z, w and each lever's own u are standard normal. The first two terms are what a simulator predicts, and are
+zero without one. The third is all that it misses: an offset, a wrong slope and each lever's own error. As
+one `spread` sizes all three, scores that contradict the simulator in any way loosen its hold in every way.
+
+Given the spread and the noise this is a linear regression, and costs time linear in the number of levers.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+
+NOISE_PULLS = 4.0  # how many of a lever's own pulls the population's noise is worth
+
+
+@njit(cache=True)
+def describe(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> tuple[float, float, float, float]:
+    """The centre and the variance of the pulled levers' means, and what their repeats say of the noise.
+
+    Returns:
+        Those two, then a sum of the levers' noise variances and the sum of its weights. No lever's weight
+        grows past a few pulls, or a quiet favourite would pass its noise off as everyone's.
+    """
+    pulled = centre = variance = noise = weights = 0.0
+    for i in range(len(counts)):
+        if counts[i]:
+            pulled += 1.0
+            surprise = means[i] - centre
+            centre += surprise / pulled
+            variance += surprise * (means[i] - centre)
+        if counts[i] > 1:
+            weight = min(counts[i] - 1.0, NOISE_PULLS)
+            noise += weight * squares[i] / (counts[i] - 1.0)
+            weights += weight
+    return centre, variance / max(pulled - 1.0, 1.0), noise, weights
+
+
+@njit(cache=True)
+def lever_noise(counts: np.ndarray, squares: np.ndarray, pooled: float) -> tuple[np.ndarray, np.ndarray]:
+    """The variance of one pull of each lever, and that of its mean score. Both have shape (levers,)."""
+    noise, errors = np.full(len(counts), pooled), np.full(len(counts), np.inf)
+    for i in range(len(counts)):
+        if counts[i]:
+            borrowed = NOISE_PULLS / (NOISE_PULLS + counts[i] - 1.0)
+            # A run of equal scores may only mean that a rare one has yet to come, hence the floor.
+            noise[i] = max(borrowed * (pooled + squares[i] / NOISE_PULLS), math.sqrt(borrowed) * pooled)
+            errors[i] = noise[i] / counts[i]
+    return noise, errors
+
+
+@njit(cache=True)
+def _regress(
+    residuals: np.ndarray, errors: np.ndarray, design: np.ndarray, trends: int, spread: float
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The mean of (spread * w, z), a square root of its covariance, and the log evidence.
+
+    Levers enter one at a time, by Potter's square-root form of the Kalman update, which stays accurate
+    however much smaller the noise is than the prior.
+    """
+    size = design.shape[1]
+    weights, root, evidence = np.zeros(size), np.zeros((size, size)), 0.0
+    for j in range(size):
+        root[j, j] = spread if j < trends else 1.0
+    seen = np.empty(size)
+    for i in range(len(residuals)):
+        if errors[i] == np.inf:
+            continue
+        alone = spread**2 + errors[i]
+        surprise, variance = residuals[i], alone
+        for j in range(size):
+            surprise -= design[i, j] * weights[j]
+            seen[j] = 0.0
+            for k in range(size):
+                seen[j] += design[i, k] * root[k, j]
+            variance += seen[j] ** 2
+        evidence -= 0.5 * (math.log(variance) + surprise**2 / variance)
+        shrink = 1.0 / (variance + math.sqrt(variance) * math.sqrt(alone))
+        for j in range(size):
+            gain = 0.0
+            for k in range(size):
+                gain += root[j, k] * seen[k]
+            weights[j] += gain * surprise / variance
+            for k in range(size):
+                root[j, k] -= shrink * gain * seen[k]
+    return weights, root, evidence
+
+
+@njit(cache=True)
+def fit_spread(
+    residuals: np.ndarray, errors: np.ndarray, design: np.ndarray, trends: int, typical: float
+) -> float:
+    """The spread's posterior mean, under a half-Cauchy prior of scale `typical`. See `condition`."""
+    # The grid reaches from far below the prior's scale to the largest residual, wherever that lies.
+    largest = typical
+    for i in range(len(residuals)):
+        if errors[i] < np.inf:
+            largest = max(largest, abs(residuals[i]))
+    spread, top, total, mass = typical / 16.0, -np.inf, 0.0, 0.0
+    while spread < 4.0 * largest:
+        ratio = spread / typical
+        level = _regress(residuals, errors, design, trends, spread)[2] + math.log(ratio / (1.0 + ratio**2))
+        if level > top:
+            total, mass, top = total * math.exp(top - level), mass * math.exp(top - level), level
+        total += spread * math.exp(level - top)
+        mass += math.exp(level - top)
+        spread *= 1.25
+    return total / mass
+
+
+@njit(cache=True)
+def condition(
+    residuals: np.ndarray, errors: np.ndarray, design: np.ndarray, trends: int, spread: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The posterior over the true means, less the forecast.
+
+    Args:
+        residuals: Each lever's mean score less its forecast, shape (levers,).
+        errors: The variance of that mean, infinite for a lever that was never pulled, shape (levers,).
+        design: The trends, then the factors, shape (levers, columns).
+        trends: How many columns are trends.
+        spread: As in the model.
+
+    Returns:
+        The `mean`, `own` and `shared` of a `Belief`.
+    """
+    weights, root, _ = _regress(residuals, errors, design, trends, spread)
+    levers, size = design.shape
+    mean, own, shared = np.empty(levers), np.empty(levers), np.zeros((levers, size))
+    for i in range(levers):
+        # The share of a lever's estimate that comes from the population, not from its own scores.
+        borrowed = 1.0 if errors[i] == np.inf else errors[i] / (spread**2 + errors[i])
+        mean[i], own[i] = (1.0 - borrowed) * residuals[i], spread * math.sqrt(borrowed)
+        for j in range(size):
+            mean[i] += borrowed * design[i, j] * weights[j]
+            for k in range(size):
+                shared[i, k] += borrowed * design[i, j] * root[j, k]
+    return mean, own, shared

@@ -1,0 +1,178 @@
+"""How long a pull lasts, and how `pull="auto"` finds that out.
+
+A whole episode is always a fair unit, but a budget may hold only a few, or the task may have none. A short
+pull is fair only if its rewards have forgotten the levers before it. So pulls start as short as the budget
+demands, and lengthen whenever the real steps show that they are too short.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from abc_agents.codec import saveable
+from abc_agents.real_env import Step
+
+EPISODE = 0
+"""The length of a pull that lasts one episode."""
+
+SHORTEST_HOLD = 8
+"""The shortest pull of more than one step that "auto" uses."""
+
+_WATCHED_STEPS = 1 << 15  # after this many, only the end of an episode can change the length
+_WATCHED_OBSERVATIONS = 128
+
+
+@saveable
+@dataclass
+class Pull:
+    """One lever's turn in one env.
+
+    Attributes:
+        length: The length that was in force when it began.
+        whole: Whether it has covered one episode from its start.
+        total: The sum of its rewards.
+        settled: The same without the first quarter of the steps, which echo the lever before.
+    """
+
+    lever: int
+    length: int
+    whole: bool
+    steps: int = 0
+    total: float = 0.0
+    settled: float = 0.0
+
+    def add(self, reward: float) -> None:
+        self.total += reward
+        if self.steps >= self.length // 4:
+            self.settled += reward
+        self.steps += 1
+
+    def score(self, length: int) -> float:
+        """The return of an episode, or the mean reward per step of a shorter pull."""
+        return self.total if length == EPISODE else self.settled / (length - length // 4)
+
+
+@saveable
+@dataclass
+class Pacing:
+    """What the real steps have shown about the time that a fair comparison takes.
+
+    Attributes:
+        horizon: The step limit, as the env states it or as last seen.
+        episodic: Whether the task has shown that only whole episodes can be compared.
+        slow: Whether the observation barely changes from step to step.
+        memory: For how many steps rewards were seen to remember the past.
+    """
+
+    horizon: int | None = None
+    episodic: bool = False
+    slow: bool = False
+    memory: int = 0
+    _steps: int = 0
+    _next_test: int = 32
+    _first_reward: float | None = None
+    _varied: bool = False
+    _clocks: dict[int, int] = field(default_factory=dict)
+    _moves: list[np.ndarray] = field(default_factory=list)
+    _trail: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
+    _renamed: dict[int, int] = field(default_factory=dict)
+
+    def start(self, env: int) -> None:
+        """Note that an episode begins."""
+        self._clocks[env] = 0
+
+    def rename(self, lever: int) -> None:
+        """Note that this index now stands for another policy."""
+        self._renamed[lever] = -1 - self._steps - len(self._renamed)
+
+    def watch(self, env: int, lever: int, step: Step) -> bool:
+        """Take in one real step, and say whether `length` should be asked again."""
+        self._steps += 1
+        self._clocks[env] += 1
+        if step.terminated or step.truncated:
+            # Where the lever decides when it ends, or only the end pays, a mean per step says nothing.
+            self.episodic |= step.terminated or not self._varied
+            self.horizon = self._clocks[env]
+            return True
+        if self._first_reward is None:
+            self._first_reward = step.reward
+        self._varied |= step.reward != self._first_reward
+        if self._steps > _WATCHED_STEPS:
+            return False
+
+        self._trail.setdefault(env, []).append((self._renamed.get(lever, lever), step.reward))
+        if self._steps <= _WATCHED_OBSERVATIONS:
+            self._moves.append(
+                np.array([step.observation, step.next_observation], dtype=float).reshape(2, -1)
+            )
+        if self._steps < self._next_test:
+            return False
+        self._next_test = self._steps * 3 // 2
+        if self._moves and self._steps >= _WATCHED_OBSERVATIONS:
+            self.slow, self._moves = moves_slowly(np.array(self._moves)), []
+        levers, rewards = np.array([entry for trail in self._trail.values() for entry in trail]).T
+        self.memory = max(self.memory, reward_memory(levers, rewards))
+        return True
+
+    def length(self, shortest: int, levers: int | None, budget: int) -> int:
+        """The steps in a pull, or `EPISODE`.
+
+        Args:
+            shortest: The least to use.
+            levers: The size of a fixed pool, or None for one that grows.
+            budget: All the real steps, taken and to come.
+        """
+        episodes = budget / self.horizon if self.horizon else 0
+        if self.episodic or (self.horizon and self.slow) or (levers and episodes >= max(levers, 20)):
+            return EPISODE
+        length = max(shortest, SHORTEST_HOLD * self.memory)
+        if self.horizon and episodes >= 10 and self.memory and length > self.horizon / 16:
+            return EPISODE
+        return min(length, max(shortest, SHORTEST_HOLD, 1 << (budget // 32).bit_length()))
+
+
+def affordable_length(levers: int, budget: int) -> int:
+    """The first length to try. Holding a lever is safer, so single steps are only for crowded pools."""
+    steps_each = budget // levers
+    return 1 if steps_each < 25 * SHORTEST_HOLD else min(max(steps_each // 100, SHORTEST_HOLD), 64)
+
+
+def trial_pulls(length: int, levers: int, budget: int) -> float:
+    """How many pulls of a new length go to all levers alike.
+
+    A critic that settled at once on what it took for the best lever would never see that it was misled.
+    """
+    pulls = budget / length if length > 1 else 0
+    return min(max(pulls / 20, 2 * levers), pulls / 4, 12 * levers)
+
+
+def reward_memory(levers: np.ndarray, rewards: np.ndarray) -> int:
+    """Over how many steps rewards depend on more than the lever in force: 0, or a power of two.
+
+    In a bandit, what is left of the rewards after taking out each lever's mean is independent noise. This
+    finds the longest blocks of steps in which that remainder is clearly correlated with the next block's.
+    """
+    _, lever, counts = np.unique(levers, return_inverse=True, return_counts=True)
+    rewards = rewards - rewards[0]
+    blocks = rewards - (np.bincount(lever, rewards) / counts)[lever]
+    if np.abs(blocks).max() <= 1e-9 * np.abs(rewards).max():
+        return 0
+    memory, size = 0, 1
+    while len(blocks) >= 16:
+        products = blocks[1:] * blocks[:-1]
+        # Scaled by the products' own size, the test holds for uneven and heavy-tailed noise too.
+        if products.sum() > max(3.0 * np.linalg.norm(products), 0.2 * (blocks @ blocks)):
+            memory = size
+        blocks, size = blocks[:-1:2] + blocks[1::2], 2 * size
+    return memory
+
+
+def moves_slowly(moves: np.ndarray) -> bool:
+    """Whether most of the observation's entries, clocks aside, take tens of steps to change.
+
+    Args:
+        moves: The observation before and after some steps, shape (steps, 2, observation size).
+    """
+    spread, change = moves[:, 1].var(axis=0), (moves[:, 1] - moves[:, 0]).var(axis=0)
+    moving = change > 1e-9 * spread
+    return bool(moving.any() and np.median(spread[moving] / change[moving]) > 25)

@@ -1,0 +1,137 @@
+"""Algorithm 1's loop: the critic picks levers, the pool acts, and finished pulls become scores."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from abc_agents.bandit.belief import Scores
+from abc_agents.bandit.critic import Critic
+from abc_agents.bandit.forecast import Rehearsal
+from abc_agents.bandit.growth import CAPACITY, Growth
+from abc_agents.bandit.linear_pool import LinearPool
+from abc_agents.bandit.pacing import EPISODE, SHORTEST_HOLD, Pacing, Pull, affordable_length, trial_pulls
+from abc_agents.bandit.pool import Pool
+from abc_agents.codec import saveable
+from abc_agents.real_env import Step
+
+
+@saveable
+@dataclass
+class Player:
+    """All that changes in training, apart from the pool itself.
+
+    Attributes:
+        length: The steps in a pull, or `EPISODE`.
+        pacing: What sets `length`, unless the user did.
+        episode_steps: The length of the episodes that the critic's forecast was made on.
+        pulls: The one under way in each env.
+        pulled: How many were begun with this length.
+        steps: The real steps taken, over all calls to `learn`.
+    """
+
+    critic: Critic
+    length: int
+    pacing: Pacing | None
+    growth: Growth = field(default_factory=Growth)
+    episode_steps: float = 1.0
+    pulls: list[Pull | None] = field(default_factory=list)
+    pulled: int = 0
+    steps: int = 0
+    # These last only for one call to `learn`, or until the env is reset, and are not saved.
+    _budget: int = field(default=0, init=False)
+    _goal: int = field(default=0, init=False)
+    _memory: Any = field(default=None, init=False)
+
+    def inform(self, rehearsal: Rehearsal) -> None:
+        """Give the critic its prior, before any real step."""
+        forecast, self.episode_steps, terminates = rehearsal
+        if self.length != EPISODE:
+            forecast = forecast.scaled(1 / self.episode_steps)
+        self.critic = Critic(Scores.empty(len(forecast.mean)), forecast=forecast)
+        if self.pacing:
+            self.pacing.episodic = terminates
+
+    def begin(self, pool: Pool, budget: int, num_envs: int) -> None:
+        """Get ready for `budget` more steps."""
+        self._budget, self._goal = budget, self.steps + budget
+        if len(self.pulls) != num_envs:
+            self.pulls, self._memory = [None] * num_envs, None
+        if self.pacing and not self.steps and self.length != EPISODE:
+            if not isinstance(pool, LinearPool):
+                self._set_length(affordable_length(len(pool), budget))
+            elif pool.constants:
+                self._set_length(affordable_length(len(pool) + CAPACITY, budget))
+            else:  # its levers come and go too fast to show that single steps are unfair
+                self._set_length(SHORTEST_HOLD)
+            self._review(pool)
+
+    def act(
+        self,
+        pool: Pool,
+        observations: np.ndarray,
+        starts: np.ndarray,
+        temperature: float | None,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """An action for each env. An env whose pull is over gets a new lever first."""
+        levers = []
+        for env, start in enumerate(starts.tolist()):
+            pull = self.pulls[env]
+            if start and self.pacing:
+                self.pacing.start(env)
+            if pull is None or (start and self.length == EPISODE):  # the latter was broken off
+                pull = self.pulls[env] = Pull(self._next_lever(pool, temperature, rng), self.length, start)
+            elif start:
+                pull.whole = False
+            levers.append(pull.lever)
+        actions, self._memory = pool.step(levers, observations, self._memory, starts, self.length != EPISODE)
+        return actions
+
+    def record(self, pool: Pool, env: int, step: Step) -> None:
+        """Add a real step to its pull, and tell the critic if that ends it."""
+        pull = self.pulls[env]
+        assert pull is not None
+        self.steps += 1
+        pull.add(step.reward)
+        if self.pacing and self.length != EPISODE and self.pacing.watch(env, pull.lever, step):
+            self._review(pool)
+        if self.length == EPISODE:
+            over, fair = step.terminated or step.truncated, pull.whole
+        else:
+            over, fair = pull.steps >= pull.length, pull.length == self.length
+        if over:
+            self.pulls[env] = None
+            if fair:
+                self.critic.record(pull.lever, pull.score(self.length))
+
+    def _next_lever(self, pool: Pool, temperature: float | None, rng: np.random.Generator) -> int:
+        self.pulled += 1
+        left = self._goal - self.steps
+        if isinstance(pool, LinearPool):
+            busy = [pull.lever for pull in self.pulls if pull]
+            if (lever := self.growth.propose(pool, self.critic, left / self._budget, busy, rng)) is not None:
+                if self.pacing:
+                    self.pacing.rename(lever)
+                return lever
+        if self.pacing and self.pulled <= trial_pulls(self.length, len(pool), self._goal):
+            return self.critic.least_pulled(rng)
+        # The first pull's guess is for want of a real episode to go by.
+        steps_per_pull = self.length or (self.steps or self._budget / 100) / self.pulled
+        # `learn` may be called again, so never act as though nothing more could be gained.
+        return self.critic.choose(rng, max(left, self.steps / 10) / steps_per_pull, temperature)
+
+    def _review(self, pool: Pool) -> None:
+        assert self.pacing is not None
+        fixed = None if isinstance(pool, LinearPool) else len(pool)
+        self._set_length(self.pacing.length(self.length, fixed, self._goal))
+
+    def _set_length(self, length: int) -> None:
+        """Scores of one length cannot be compared with those of another, so the critic starts afresh."""
+        if length == self.length:
+            return
+        forecast = self.critic.forecast
+        if forecast is not None and length == EPISODE:
+            forecast = forecast.scaled(self.episode_steps)
+        self.critic = Critic(Scores.empty(len(self.critic.scores.counts)), self.critic.known, forecast)
+        self.length, self.pulled, self.growth = length, 0, Growth()

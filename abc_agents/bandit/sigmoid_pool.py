@@ -1,0 +1,85 @@
+"""The paper's pool: random recurrent sigmoid policies, stepped as one batch."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from abc_agents.bandit.pool import State, box_actions, check_spaces
+from abc_agents.codec import saveable
+from abc_envs.sigmoid.plant import check_count
+from abc_envs.sigmoid.policies import draw_policies, policy_inputs, respond, step_pool
+from abc_envs.spaces import size
+
+
+@saveable
+@dataclass(frozen=True)
+class SigmoidPolicies:
+    """Asks for the paper's pool: policies (a, s) <- f(theta (a, o, s)) with N(0, 1) weights.
+
+    Actions are stretched from [-1, 1] to the env's bounds. a and s are zero at the start of an episode.
+
+    Args:
+        count: How many policies.
+        state_size: The length of s.
+    """
+
+    count: int = 300
+    state_size: int = 10
+
+    def __post_init__(self) -> None:
+        check_count("count", self.count, 1)
+        check_count("state_size", self.state_size, 0)
+
+    def build(self, observation_space: Any, action_space: Any, rng: np.random.Generator) -> "SigmoidPool":
+        """Draw the policies for these spaces."""
+        check_spaces("SigmoidPolicies", observation_space, action_space, spaces.Box)
+        if not action_space.is_bounded():
+            raise ValueError(f"SigmoidPolicies needs bounds on the actions, and {action_space} lacks them.")
+        theta = draw_policies(self.count, size(action_space), size(observation_space), self.state_size, rng)
+        return SigmoidPool(theta, action_space)
+
+
+@saveable
+@dataclass(frozen=True, eq=False)
+class SigmoidPool:
+    """The policies that `SigmoidPolicies` drew. A policy's state is its last output, (a, s)."""
+
+    theta: np.ndarray  # (levers, action + state, action + observation + state)
+    action_space: spaces.Box
+
+    def __len__(self) -> int:
+        return len(self.theta)
+
+    def act(
+        self, lever: int, observations: np.ndarray, state: State, starts: np.ndarray
+    ) -> tuple[np.ndarray, State]:
+        n, split = len(observations), size(self.action_space)
+        last = np.zeros((n, self.theta.shape[1])) if state is None else np.where(starts[:, None], 0, state[0])
+        inputs = policy_inputs(last[:, :split], observations.reshape(n, -1), last[:, split:])
+        outputs = respond(self.theta[lever], inputs)
+        return self._stretch(outputs[:, :split]), (outputs,)
+
+    def step(
+        self, levers: list[int], observations: np.ndarray, memory: Any, starts: np.ndarray, switching: bool
+    ) -> tuple[np.ndarray, Any]:
+        n, split = len(levers), size(self.action_space)
+        issued, states = memory or (
+            np.zeros((n, split)),
+            np.zeros((n, len(self), self.theta.shape[1] - split)),
+        )
+        if True in starts.tolist():
+            issued[starts] = states[starts] = 0.0
+        memory = step_pool(self.theta, np.array(levers), issued, observations.reshape(n, -1), states)
+        return self._stretch(memory[0]), memory
+
+    def _stretch(self, actions: np.ndarray) -> np.ndarray:
+        middle, reach = self._range
+        return box_actions(self.action_space, middle + reach * actions)
+
+    @cached_property
+    def _range(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.action_space.low.ravel() / 2, self.action_space.high.ravel() / 2
+        return high + low, high - low

@@ -1,0 +1,223 @@
+"""BCRActorCritic: treat whole policies as a bandit's levers, and choose among them by real rewards."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral, Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from abc_agents import binding
+from abc_agents.agent import Agent, State
+from abc_agents.archive import LoadError
+from abc_agents.bandit.belief import Scores
+from abc_agents.bandit.critic import Critic, GaussianCritic
+from abc_agents.bandit.forecast import Draw, rehearse
+from abc_agents.bandit.linear_pool import LinearPool
+from abc_agents.bandit.pacing import EPISODE, Pacing
+from abc_agents.bandit.player import Player
+from abc_agents.bandit.pool import Pool
+from abc_agents.bandit.sigmoid_pool import SigmoidPolicies
+from abc_agents.bandit.summary import Summary, summarise
+from abc_agents.bandit.user_pool import UserPool, list_policies
+from abc_agents.real_env import Step, Task
+from abc_agents.simulation.model import build_model
+from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class BCRActorCritic(Agent):
+    """The actor-critic of Ortega, Braun and Godsill, whose critic follows the Bayesian control rule.
+
+    Args:
+        env: The real env. It can also be given to `learn`.
+        policies: A list of SB3-style models and `observation -> action` functions, or the paper's
+            `SigmoidPolicies`. By default, a pool of linear policies that grows.
+        pull: How long a chosen policy keeps control: "auto", "episode" or a number of steps.
+        critic: The paper's `GaussianCritic`, which is told its prior and the noise. By default both are learned.
+        temperature: Multiplies the spread of the critic's draws; 1 is the Bayesian control rule itself.
+            "auto" narrows them, and explores by as much optimism as the budget can repay.
+        simulator: A `Simulator`, the id of an env that has a bundled one, or an `ABCThompson`. The policies
+            are played on draws from its prior or posterior, to tell the critic what to expect.
+        prior: Changes to that simulator's prior, as for `ABCThompson`.
+        **common: `seed`, `verbose` and `tensorboard_log`, as in SB3.
+    """
+
+    default_budget = 5000
+
+    def __init__(
+        self,
+        env: Any = None,
+        *,
+        policies: Any = None,
+        pull: str | int = "auto",
+        critic: GaussianCritic | None = None,
+        temperature: str | float = "auto",
+        simulator: Any = None,
+        prior: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        **common: Any,
+    ) -> None:
+        super().__init__(seed=seed, **common)
+        if pull not in ("auto", "episode") and not (isinstance(pull, Integral) and int(pull) >= 1):
+            raise ValueError(f'`pull` must be "auto", "episode" or a whole number of steps, not {pull!r}.')
+        if temperature != "auto" and not (
+            isinstance(temperature, Real) and 0 <= float(temperature) < math.inf
+        ):
+            raise ValueError(f'`temperature` must be "auto" or a number from 0 up, not {temperature!r}.')
+        if not isinstance(critic, GaussianCritic | None):
+            raise TypeError(f"`critic` must be a GaussianCritic or None, not {critic!r}.")
+        if critic and simulator is not None:
+            raise ValueError("A GaussianCritic has its own prior. Leave out `critic` or `simulator`.")
+        if prior is not None and (simulator is None or isinstance(simulator, Agent)):
+            raise ValueError(
+                "`prior` is over a simulator's parameters, so it needs `simulator=Simulator(...)`."
+            )
+        self.policies = policies if isinstance(policies, SigmoidPolicies | None) else list_policies(policies)
+        self.pull, self.critic, self.temperature = pull, critic, temperature
+        self._temperature = None if temperature == "auto" else float(temperature)
+        self._simulator, self._prior = simulator, prior
+        self._best: int | None = None
+        if env is not None:
+            self.set_env(env)
+
+    @property
+    def best_policy(self) -> int:
+        """The index of the policy with the highest expected score, which is the one that `predict` plays."""
+        self._known_task()
+        if self._best is None:
+            self._best = self._player.critic.best()
+        return self._best
+
+    @property
+    def pull_length(self) -> int | str:
+        """The steps in a pull, or "episode". With `pull="auto"`, this is what was found so far."""
+        self._known_task()
+        return "episode" if self._player.length == EPISODE else self._player.length
+
+    def summary(self, names: Sequence[str] | None = None) -> Summary:
+        """Each policy's pulls, mean, interval and probability of being best. It prints as a table.
+
+        Args:
+            names: One for each policy. By default, the name of its function or class.
+        """
+        length = self.pull_length
+        unit = "episode return" if length == "episode" else f"reward per step in {length}-step pulls"
+        if names is None and isinstance(self.policies, list):
+            names = [getattr(policy, "__name__", type(policy).__name__) for policy in self.policies]
+        return summarise(self._player.critic, [""] * len(self._pool) if names is None else names, unit)
+
+    def plot(self, names: Sequence[str] | None = None) -> Figure:
+        """The `summary` as a Matplotlib figure."""
+        return self.summary(names).plot()
+
+    def _bind(self, task: Task) -> None:
+        if self._simulator is not None:
+            self._simulation(task)  # to refuse a mismatch at once
+        if self.task is None:
+            self._pool = self._build_pool(task.observation_space, task.action_space)
+            length = {"auto": 1, "episode": EPISODE}.get(str(self.pull), self.pull)
+            critic = Critic(Scores.empty(len(self._pool)), self.critic)
+            self._player = Player(critic, int(length), Pacing() if self.pull == "auto" else None)
+        if self._player.pacing and task.step_limit:
+            self._player.pacing.horizon = task.step_limit
+
+    def _build_pool(self, observation_space: Any, action_space: Any) -> Pool:
+        if self.policies is None:
+            return LinearPool.build(observation_space, action_space)
+        if isinstance(self.policies, SigmoidPolicies):
+            return self.policies.build(observation_space, action_space, self._rng)
+        return UserPool(self.policies, observation_space, action_space)
+
+    def _simulation(self, task: Task) -> tuple[Problem, Draw]:
+        """The model to rehearse on, and where its parameters come from."""
+        source: Any = self._simulator
+        if isinstance(source, Agent):
+            if isinstance(source, BCRActorCritic):
+                raise TypeError("A BCRActorCritic has no model, so it cannot serve as `simulator`.")
+            thompson: Any = source
+            binding.check_match(task, thompson.problem, bundled=False)
+            return thompson.problem, lambda n, rng: thompson.posterior.particles.draw(n, rng)
+        bundled = isinstance(source, str)
+        problem = Problem(*build_model(binding.bundled_simulator(source) if bundled else source, self._prior))
+        binding.check_match(task, problem, bundled)
+        return problem, problem.prior.sample
+
+    def _begin(self, budget: int, num_envs: int) -> None:
+        if self._simulator is not None and self._player.critic.forecast is None and not self._player.steps:
+            task = self._known_task()
+            problem, draw = self._simulation(task)
+            self._player.inform(
+                rehearse(self._pool, problem.model, draw, task.step_limit or DEFAULT_HORIZON, self._rng)
+            )
+            self._simulator = self._prior = None  # all that was needed is now in the forecast
+        self._player.begin(self._pool, budget, num_envs)
+        self._best = None
+
+    def _act(self, observations: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        self._best = None
+        return self._player.act(self._pool, observations, starts, self._temperature, self._rng)
+
+    def _record(self, env: int, step: Step) -> None:
+        self._best = None
+        self._player.record(self._pool, env, step)
+
+    def _finish(self) -> None:
+        player = self._player
+        if player.steps and not player.critic.scores.counts.any():
+            warnings.warn(
+                f"No pull (length: {self.pull_length}) has finished in {player.steps:,} steps, so no policy has "
+                "a real score yet. Learn for longer, or set `pull` to fewer steps.",
+                stacklevel=3,
+            )
+
+    def _predict(
+        self, observations: np.ndarray, state: State, starts: np.ndarray, deterministic: bool
+    ) -> tuple[np.ndarray, State]:
+        return self._pool.act(self.best_policy, observations, state, starts)
+
+    def _log_values(self) -> dict[str, Any]:
+        scores, best = self._player.critic.scores, self.best_policy
+        values = {
+            "critic/best_policy": best,
+            "critic/levers": len(self._pool),
+            "critic/best_pulls": int(scores.counts[best]),
+        }
+        return values | ({"critic/best_score": float(scores.means[best])} if scores.counts[best] else {})
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "policies": self.policies,
+            "pull": self.pull,
+            "critic": self.critic,
+            "temperature": self.temperature,
+            "simulator": self._simulator,
+            "prior": self._prior,
+        }
+
+    def _knowledge(self) -> dict[str, Any]:
+        if self.task is None:
+            return {}
+        pool = None if isinstance(self._pool, UserPool) else self._pool
+        return {"player": self._player, "pool": pool, "pull": self.pull}
+
+    def _restore(self, knowledge: dict[str, Any]) -> None:
+        if self.task is None:
+            return
+        player, pool = knowledge["player"], knowledge["pool"]
+        levers = len(player.critic.scores.counts)
+        if pool is None and not (isinstance(self._pool, UserPool) and len(self._pool) == levers):
+            raise LoadError(
+                f"The agent was saved with {levers} policies. Pass the same ones, in the same order."
+            )
+        if pool is not None and type(pool) is not type(self._pool):
+            raise LoadError("The agent was saved with a generated pool, which `policies` cannot replace.")
+        if knowledge["pull"] != self.pull:
+            raise LoadError(f"The agent's scores are for pull={knowledge['pull']!r}, so that cannot change.")
+        player.critic.known = self.critic
+        self._player, self._pool = player, self._pool if pool is None else pool
