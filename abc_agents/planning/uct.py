@@ -19,6 +19,7 @@ from abc_envs.compiled import Batch
 from abc_envs.compiled.block import BLOCK, ROW, cells_of, read, write
 
 _LARGEST_TABLE = 20_000_000
+_VECTOR = 8  # a full vector of steps costs about as much as one step
 
 
 @saveable
@@ -133,6 +134,10 @@ def _search(
     block = cells_of(work)
     owners, lengths, left = np.arange(lanes), np.zeros(lanes, np.intp), np.full(lanes, rollouts)
     paths, rewards = np.empty((lanes, depth, 2), np.intp), np.empty((lanes, depth))
+    for lane in range(lanes + -lanes % _VECTOR):  # idle lanes repeat one harmless step
+        write(block, system.params_at + lane, params[0], params.shape[1], True)
+        write(block, system.state_at + lane, roots[0], len(system.state), True)
+        block[system.action_at + lane] = first_action
     while lanes:
         for lane in range(lanes):
             root = owners[lane]
@@ -152,14 +157,14 @@ def _search(
             for row in range(draws):
                 block[system.noise_at + row * ROW + lane] = rng.standard_normal()
 
-        for lane in range(lanes):
+        for lane in range(lanes if lanes <= 2 else lanes + -lanes % _VECTOR):
             state, reward, terminated = system.step(
                 read(block, system.state_at + lane, system.state),
                 read(block, system.action_at + lane, system.action),
                 read(block, system.params_at + lane, system.params),
                 read(block, system.noise_at + lane, system.noise),
             )
-            write(block, system.state_at + lane, state, len(system.state), True)
+            write(block, system.state_at + lane, state, len(system.state), lane < lanes)
             write(block, system.outcome_at + lane, (reward, terminated), 2, True)
         steps += lanes
 
@@ -177,6 +182,8 @@ def _search(
                     owners[lane] = owners[lanes]
                     for at in range(0, system.block_size, ROW):
                         block[at + lane] = block[at + lanes]
+                    write(block, system.state_at + lanes, roots[0], len(system.state), True)
+    work[0] = 0.0  # `block` is a bare pointer, and Numba frees an array after its last use
     return steps
 
 
