@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from abc_agents.inference.modes import Fit, Search
+from abc_agents.simulation.conditioning import OUTLIER
 
 _OFFSETS = np.geomspace(3e-4, 3.0, 14)  # in standard deviations of the prior
 _MARKS = 12
@@ -82,3 +83,35 @@ def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.
     information = fit.information.copy()
     information[:size, :size] += np.diag(9.0 / widths**2)
     return replace(fit, information=information)
+
+
+def roughness(search: Search, fit: Fit, budget: float) -> float:
+    """How far the loss falls again, in nats, on the way out from a peak. Zero if it is smooth.
+
+    Around an impact the filter's likelihood is jagged, and its teeth would pass for information.
+    """
+    size, distances = len(fit.point), np.linspace(0.0, 5.0, 11)
+    if not size or 2 * size * len(distances) * search.likelihood.cost > 4 * budget:
+        return 0.0
+    values, axes = np.linalg.eigh(fit.information[:size, :size] + 100.0 * np.eye(size))
+    rays = np.hstack([axes, -axes]) / np.sqrt(np.tile(np.maximum(values, 100.0), 2))
+    points = search.coordinates.clip(fit.point[:, None] + (rays[..., None] * distances).reshape(size, -1))
+    loss = np.minimum(search.residuals(points, fit.levels).loss(), fit.loss + 30.0).reshape(2 * size, -1)
+    loss[:, :2] = loss[:, :2].min(axis=1, keepdims=True)  # the peak need not be exact
+    return float((np.maximum.accumulate(loss, axis=1) - loss).max())
+
+
+def mend_outliers(search: Search, fits: list[Fit], budget: float) -> list[Fit]:
+    """Look again with forgiving noise if some readings are far off, as after a limit met only once."""
+    best = fits[0]
+    if np.abs(best.residuals.errors / best.residuals.deviations).max() < 3 * OUTLIER:
+        return fits
+    relaxed = best.levels.copy()
+    relaxed[search.free] = np.maximum(best.levels, search.likelihood.ceiling - 6.0)[search.free]
+    held = replace(search, free=search.free[:0])
+    if not (rough := held.climb([(best.point, relaxed)], 0)):
+        return fits
+    point = scan(held, rough, budget)[0].point
+    return scan(
+        search, search.climb([(point, relaxed), *((f.point, f.levels) for f in fits[:3])], 25), budget
+    )

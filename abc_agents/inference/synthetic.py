@@ -18,7 +18,7 @@ from abc_agents.inference.likelihood import Filtered, Likelihood, Replay
 from abc_agents.inference.misfit import find_misfits
 from abc_agents.inference.modes import Fit, Search
 from abc_agents.inference.particles import Particles
-from abc_agents.inference.scouting import scan, scout
+from abc_agents.inference.scouting import mend_outliers, roughness, scan, scout
 from abc_agents.simulation.problem import Problem
 
 _POWER = 0.8  # the likelihood is approximate, and intervals undercover a little if it counts in full
@@ -65,6 +65,7 @@ class SyntheticLikelihood:
             search, fits, failed = _explain(
                 problem, history, coordinates.points(candidates), coordinates, budget, 3 if quick else 8
             )
+            fits = fits if quick else mend_outliers(search, fits, budget)
             best = fits[0]
             misfits = find_misfits(best, coordinates, history)
 
@@ -73,6 +74,7 @@ class SyntheticLikelihood:
             spare = max(steps - len(best.point), 1)
             power = min(_POWER, 1 / best.overdispersion()) * spare / (spare + 3)
             power /= 1.0 + max((m.size for m in misfits), default=0.0) / 2
+            power /= 1.0 + (0.0 if quick else min(2 * roughness(search, best, budget), 5.0))
             peaks = [fit for fit in fits[:4] if fit.objective < best.objective + 9.0]
             affordable = int(2 * budget / search.likelihood.cost)
             if not problem.model.slow and search.likelihood.cost < 10 * budget / 128:
