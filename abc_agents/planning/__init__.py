@@ -5,6 +5,7 @@ from typing import Any
 from abc_agents.planning.auto import AutoPlanner
 from abc_agents.planning.feedback import FeedbackPlanner
 from abc_agents.planning.grid import GridPlanner
+from abc_agents.planning.ilqr import ILQRPlanner, LQRPlanner
 from abc_agents.planning.lspi import LSPI
 from abc_agents.planning.planner import Planner
 from abc_agents.planning.search import SearchPlanner
@@ -15,6 +16,8 @@ PLANNERS: dict[str, Any] = {
     "auto": AutoPlanner,
     "feedback": FeedbackPlanner,
     "grid": GridPlanner,
+    "ilqr": ILQRPlanner,
+    "lqr": LQRPlanner,
     "search": SearchPlanner,
     "shooting": ShootingPlanner,
     "lspi": LSPI,
@@ -29,6 +32,8 @@ __all__ = [
     "AutoPlanner",
     "FeedbackPlanner",
     "GridPlanner",
+    "ILQRPlanner",
+    "LQRPlanner",
     "Planner",
     "SearchPlanner",
     "ShootingPlanner",

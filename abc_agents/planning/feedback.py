@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.planning.scenarios import relevant_steps, safe_step, start_states
+from abc_agents.planning.scenarios import relevant_steps, safe_step, start_states, state_scales
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
@@ -15,7 +15,7 @@ from abc_agents.simulation.survey import wrap_angles
 from abc_envs.spaces import ActionSpace, action_bounds, size
 
 _EPISODES = 4  # for each candidate
-_SENSOR_NOISE = 0.1  # in the survey's scales: a law that copes with this has a margin
+_SENSOR_NOISE = 0.1  # in typical scales: a law that copes with this has a margin
 
 
 @saveable
@@ -58,7 +58,7 @@ class FeedbackPlanner:
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
     ) -> FeedbackPolicy:
-        model, scale = problem.model, problem.survey.state_scale[:, None]
+        model, scale = problem.model, state_scales(problem, params).typical[:, None]
         starts = start_states(problem, params, 64, rng)
         centre = starts[:, :1] + wrap_angles(starts - starts[:, :1], model.periodic).mean(1, keepdims=True)
         # Weights act on scaled states and a constant, and give a share of the action's range.
@@ -69,7 +69,7 @@ class FeedbackPlanner:
         for _ in range(max(1, self.generations // (2 if quick else 1))):
             weights = mean[:, None] + root @ rng.standard_normal((root.shape[1], self.population))
             weights[:, 0] = mean
-            returns, straying = _play(problem, params, weights.reshape(*shape, -1), centre, steps, rng)
+            returns, straying = _play(problem, params, weights.reshape(*shape, -1), centre, scale, steps, rng)
             order = np.lexsort((straying, -returns))[: max(2, self.population // 12)]
             elite = weights[:, order]
             # Spread measured from the old mean stays wide along the direction of progress.
@@ -93,11 +93,12 @@ def _play(
     params: np.ndarray,
     weights: np.ndarray,
     centre: np.ndarray,
+    scale: np.ndarray,
     steps: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each candidate's mean return and squared distance from the centre. All meet the same episodes."""
-    model, scale = problem.model, problem.survey.state_scale[:, None]
+    model = problem.model
     low, high = action_bounds(model.action_space)
     weights = np.repeat(weights, _EPISODES, axis=2) * ((high - low) / 2)[:, :, None]
     gains, offset = weights[:, :-1], weights[:, -1] + (low + high) / 2

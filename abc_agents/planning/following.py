@@ -5,14 +5,14 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from abc_agents.planning.scenarios import safe_step
+from abc_agents.planning.scenarios import safe_step, state_scales
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import wrap_angles
 from abc_envs.spaces import action_bounds
 
 _SPARE_PLANS = 64  # kept for callers that take turns between envs
-_RELATED = 0.5  # a state this close to the expected one, in the survey's scales, may build on the plan
+_RELATED = 0.5  # a state this close to the expected one, in typical scales, may build on the plan
 
 
 class Plan(NamedTuple):
@@ -23,7 +23,7 @@ class Plan(NamedTuple):
         actions: Shape (steps, action size).
         rewards: Those expected, shape (steps,).
         trusted: How many steps to follow before planning again; the last ones are short-sighted.
-        tolerance: How far a state may stray before then, in the survey's scales.
+        tolerance: How far a state may stray before then, in typical scales.
         gains: Corrections to the action per unit of straying, shape (steps, action size, state size).
     """
 
@@ -67,10 +67,12 @@ class PlanFollower:
 
     reads: ClassVar[Reads] = "states"
 
-    def __init__(self, problem: Problem, solve: Solver, rng: np.random.Generator) -> None:
+    def __init__(self, problem: Problem, params: np.ndarray, solve: Solver, rng: np.random.Generator) -> None:
         self._solve = solve
         self._seed = int(rng.integers(2**32))
-        self._periodic, self._scale = problem.model.periodic, problem.survey.state_scale
+        self._periodic = problem.model.periodic
+        self._scale, moved = state_scales(problem, params)
+        self._strictness = np.where(moved, 1.0, 100.0)  # no gain corrects for another goal or another time
         self._fallback = problem.survey.starts[:, 0]
         self._low, self._high = action_bounds(problem.model.action_space)
         self._plans: list[Plan] = []
@@ -84,10 +86,11 @@ class PlanFollower:
             plan, distance = None, np.inf
             if self._plans:
                 errors = wrap_angles(state[:, None] - expected, self._periodic)
-                distances = (np.abs(errors.T) / self._scale).max(axis=1)
+                strays = np.abs(errors.T) / self._scale
+                distances = strays.max(axis=1)
                 nearest = int(distances.argmin())
                 if distances[nearest] < _RELATED:
-                    plan, distance = self._plans[nearest], distances[nearest]
+                    plan, distance = self._plans[nearest], (strays[nearest] * self._strictness).max()
                     unused.pop(nearest, None)
             if plan is None or plan.trusted <= 0 or distance > plan.tolerance:
                 # With its own seed, the policy answers a new state in the same way every time.

@@ -90,8 +90,8 @@ class GridPlanner:
                 policies = policies[-2:][:1]
             # A policy has no clock, and the farthest-sighted may dawdle past the step limit. So each is
             # tried, with a little time kept in hand.
-            episodes, limit = 64 if share == 1.0 else 32, steps - steps // 8
-            trials = [trial(problem, policy, params, episodes, limit, seed) for policy in policies]
+            starts, limit = start_states(problem, params, 64, rng), steps - steps // 8
+            trials = [trial(problem, policy, params, starts, limit, seed) for policy in policies]
             best = max(range(len(trials)), key=lambda i: (trials[i].returns.mean(), i))
             visited = wrap_angles(trials[best].visited, lattice.periodic)
         return policies[best]

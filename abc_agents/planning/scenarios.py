@@ -8,6 +8,7 @@ from gymnasium import spaces
 from scipy.special import ndtri
 
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.survey import spread, wrap_angles
 from abc_envs.compiled import Outcome
 from abc_envs.spaces import ActionSpace, action_bounds, random_actions
 
@@ -39,18 +40,48 @@ def scenarios(
 
 
 def distinct_draws(problem: Problem, params: np.ndarray) -> np.ndarray:
-    """`params`, or only its first column if all predict the same step to a thousandth of its size."""
-    draws = params.shape[1]
-    if draws == 1:
+    """The draws worth planning for, led by the one that predicts most like their average.
+
+    The mean of the draws may lead too. If all predict the same to a thousandth, only the first is kept.
+    """
+    if params.shape[1] == 1:
         return params
-    probes = problem.survey.states[:, :64]
+    params = np.hstack([params, params[:, :1] + (params - params[:, :1]).mean(axis=1, keepdims=True)])
+    draws, probes = params.shape[1], problem.survey.states[:, :64]
     actions = random_actions(problem.model.action_space, probes.shape[1], np.random.default_rng(0))
     states = np.repeat(probes, draws, axis=1)
-    after, rewards, _ = problem.model.step(states, np.repeat(actions, draws, axis=1), params)
-    changes = np.vstack([after - states, rewards]).reshape(len(states) + 1, -1, draws)
-    changes = np.where(np.abs(changes) < RUNAWAY, changes, 0.0)
-    disagreement = np.abs(changes - changes[:, :, :1]).mean(axis=(1, 2))
-    return params[:, :1] if (disagreement <= 1e-3 * np.abs(changes).mean(axis=(1, 2))).all() else params
+    after, rewards, _ = safe_step(problem, states, np.repeat(actions, draws, axis=1), params)
+    changes = np.vstack([wrap_angles(after - states, problem.model.periodic), rewards])
+    changes = changes.reshape(len(changes), -1, draws)
+    average = changes[:, :, :-1].mean(axis=2, keepdims=True)
+    sizes = np.abs(changes).mean(axis=1).mean(axis=1, keepdims=True) + 1e-300
+    errors = (np.abs(changes - average).mean(axis=1) / sizes).max(axis=0)
+    if errors[:-1].max() <= 1e-3:
+        return params[:, :1]
+    leader = errors.argmin()
+    return params[:, [leader, *(draw for draw in range(draws - 1) if draw != leader)]]
+
+
+class Scales(NamedTuple):
+    """What is known of each state variable, shape (state size,)."""
+
+    typical: np.ndarray  # how much it varies under control
+    moved: np.ndarray  # whether actions or noise affect it, as they do not a clock or a stored goal
+
+
+def state_scales(problem: Problem, params: np.ndarray) -> Scales:
+    """The survey's scales, capped by short runs, because an unstable system inflates them without limit."""
+    model, survey, rng = problem.model, problem.survey, np.random.default_rng(0)
+    pairs = 8 if model.slow else 64
+    starts = np.hstack([start_states(problem, params, pairs, rng), survey.states[:, :pairs]])
+    n = 2 * starts.shape[1]  # each start repeats, with other actions and noise
+    actions = np.tile(random_actions(model.action_space, n, rng), (16, 1, 1))
+    noise = rng.standard_normal((16, model.noise_size, n))
+    ends = model.rollout(starts, actions, params[:, :1], noise).states
+    ends = np.where(np.abs(ends) < RUNAWAY, ends, np.tile(starts, 2))
+    early = np.hstack([starts[:, :pairs], ends[:, :pairs]])
+    typical = np.minimum(survey.state_scale, 3.0 * spread(early))
+    return Scales(typical, (ends[:, : n // 2] != ends[:, n // 2 :]).any(axis=1))
 
 
 def start_states(problem: Problem, params: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -10,11 +10,15 @@ import numpy as np
 
 from abc_agents.codec import saveable
 from abc_agents.planning.cells import Thinner
-from abc_agents.planning.following import Plan, PlanFollower, trace
-from abc_agents.planning.scenarios import Scenarios, action_menu, relevant_steps, safe_step
+from abc_agents.planning.following import Plan, PlanFollower, Solver, trace
+from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.scenarios import Scenarios, action_menu, relevant_steps, safe_step, start_states
 from abc_agents.planning.shooting import evolve
 from abc_agents.simulation.problem import Problem
-from abc_envs.spaces import action_bounds, size
+from abc_agents.simulation.survey import wrap_angles
+from abc_envs.spaces import action_bounds, random_actions, size
+
+_SHORT = 48  # steps to look ahead once a system with informative rewards has left its plan
 
 
 @saveable
@@ -24,10 +28,10 @@ class SearchPlanner:
 
     Attributes:
         branches: About how many model steps to try at each depth.
-        lookahead: The greatest depth.
+        lookahead: The greatest depth. Where rewards vary from step to step, half of it is enough.
     """
 
-    branches: int = 3000
+    branches: int = 4000
     lookahead: int = 500
 
     def check(self, problem: Problem) -> None:
@@ -37,75 +41,121 @@ class SearchPlanner:
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
     ) -> PlanFollower:
-        return PlanFollower(problem, partial(self.solve, problem, params, quick=quick), rng)
+        return PlanFollower(problem, params, self.solver(problem, params, quick), rng)
 
-    def solve(
+    def solver(self, problem: Problem, params: np.ndarray, quick: bool = False) -> Solver:
+        """The function that plans from one state."""
+        return partial(self._solve, _Search(problem, params), self.branches // (6 if quick else 1))
+
+    def _solve(
         self,
-        problem: Problem,
-        params: np.ndarray,
+        search: "_Search",
+        branches: int,
         state: np.ndarray,
         earlier: Plan | None,
         rng: np.random.Generator,
-        quick: bool = False,
     ) -> Plan:
-        """A plan from `state`: see `following.Solver`."""
-        params = params[:, :1].copy()
+        problem, params = search.problem, search.params
+        steps = min(self.lookahead // (1 if search.payoffs.flat else 2), relevant_steps(problem))
         if earlier is not None and earlier.trusted > 0:
-            repaired = _repair(problem, params, state, earlier, rng)
-            if repaired is not None:
-                return repaired
-        steps = min(self.lookahead, relevant_steps(problem))
-        actions = _search(problem, params, state, steps, self.branches // (6 if quick else 1), rng)
-        return trace(problem, params, state, actions, max(1, steps // 2))
+            # Under noise this happens at every step, so it has to be cheap.
+            if earlier.trusted == len(earlier.actions):
+                repaired = _repair(problem, params, state, earlier, rng)
+                if repaired is not None:
+                    return repaired
+                branches //= 2
+            elif not search.payoffs.flat:
+                steps, branches = min(steps, _SHORT), branches // 8
+        actions = search.best_actions(state, max(1, steps), branches, rng)
+        return trace(problem, params, state, actions, max(2, steps // 2))
 
 
-def _search(
-    problem: Problem,
-    params: np.ndarray,
-    state: np.ndarray,
-    steps: int,
-    branches: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """The best sequence of actions found, shape (at most `steps`, action size)."""
-    model = problem.model
-    menu = _menu(problem, rng)
-    choices = menu.shape[1]
-    width = max(8, branches // choices)
-    thin_all, thin_leaders = (Thinner(w, model.periodic, model.state_size) for w in (width, width // 3))
-    states, returns = state[:, None], np.zeros(1)
-    survivors: list[np.ndarray] = []  # at each depth, parent * choices + action for each state kept
-    best, best_depth, best_child = -np.inf, 0, 0
-    top_reward = top_prize = 0.0  # the most that a step has paid, going on and ending
-    for depth in range(steps):
-        discount = problem.gamma**depth
-        states, rewards, terminated = safe_step(problem, np.repeat(states, choices, axis=1), menu, params)
-        returns = np.repeat(returns, choices) + discount * rewards
-        ending = terminated | (depth == steps - 1)
-        if ending.any():
-            child = np.where(ending, returns, -np.inf).argmax()
-            if returns[child] > best:
-                best, best_depth, best_child = returns[child], depth, int(child)
-            top_prize = max(top_prize, rewards[ending].max())
-        top_reward = rewards.max(where=~ending, initial=top_reward)
-        # Drop the paths that could not catch up even at the best rates seen.
-        hope = discount * (top_prize + top_reward * (steps - depth))
-        live = ~ending & (returns + hope > best)
-        if not live.any():
-            break
-        scores = np.where(live, returns, -np.inf)
-        kept = thin_all(states, scores)
-        if len(scores) > width and returns.max() > returns.min():
-            # The leaders get cells of their own, which are finer because they cover a smaller region.
-            bar = np.partition(scores, -width)[-width]
-            kept = np.union1d(kept, thin_leaders(states, np.where(scores >= bar, scores, -np.inf)))
-        survivors.append(kept)
-        states, returns = states.take(kept, axis=1), returns[kept]
+class _Search:
+    """Searches one model from any state."""
 
-    path = [best_child]
-    for kept in reversed(survivors[:best_depth]):
-        path.append(kept[path[-1] // choices])
-    return menu.T[np.array(path[::-1]) % choices]
+    def __init__(self, problem: Problem, params: np.ndarray) -> None:
+        self.problem, self.params = problem, params[:, :1].copy()
+        self.payoffs = payoffs(problem, params)
+        self._jolts = _jolts(problem, self.params) if self.payoffs.perilous else None
+
+    def best_actions(
+        self, state: np.ndarray, steps: int, branches: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """The best sequence found, shape (at most `steps`, action size)."""
+        problem, model = self.problem, self.problem.model
+        menu = _menu(problem, rng)
+        choices = menu.shape[1]
+        width = max(12, branches // choices)
+        thin_all, thin_leaders = (Thinner(w, model.periodic, model.state_size) for w in (width, width // 3))
+        states, returns = state[:, None], np.zeros(1)
+        survivors: list[np.ndarray] = []  # at each depth, parent * choices + action for each state kept
+        best, best_depth, best_child = -np.inf, 0, 0
+        rate, prize = self.payoffs.rate, self.payoffs.prize
+        for depth in range(steps):
+            discount = problem.gamma**depth
+            states, rewards, terminated = safe_step(
+                problem, np.repeat(states, choices, axis=1), menu, self.params
+            )
+            returns = np.repeat(returns, choices) + discount * rewards
+            ending = terminated | (depth == steps - 1)
+            if ending.any():
+                child = np.where(ending, returns, -np.inf).argmax()
+                if returns[child] > best:
+                    best, best_depth, best_child = returns[child], depth, int(child)
+                prize = max(prize, rewards[ending].max())
+            # Drop the paths that could not catch up even at the best rates seen.
+            rate = rewards.max(where=~ending, initial=rate)
+            hopes = returns + discount * (prize + max(rate, 0.0) * (steps - depth))
+            live = ~ending & (hopes > best if prize > 0 else hopes >= best)
+            if not live.any():
+                break
+            scores = np.where(live, returns, -np.inf)
+            kept = thin_all(states, scores)
+            merits = self._merits(states, scores) if len(scores) > width else None
+            if merits is not None:
+                # The leaders get cells of their own, which are finer because they cover a smaller region.
+                bar = np.partition(merits, -width)[-width]
+                kept = np.union1d(kept, thin_leaders(states, np.where(merits >= bar, merits, -np.inf)))
+            survivors.append(kept)
+            states, returns = states.take(kept, axis=1), returns[kept]
+            if self._jolts is not None:
+                returns -= discount * self._risks(states, menu)
+
+        path = [best_child]
+        for kept in reversed(survivors[:best_depth]):
+            path.append(kept[path[-1] // choices])
+        return menu.T[np.array(path[::-1]) % choices]
+
+    def _merits(self, states: np.ndarray, scores: np.ndarray) -> np.ndarray | None:
+        """What makes a leader: its return, or where rewards give no hint, being near a small goal."""
+        if not self.payoffs.flat:
+            return scores
+        if self.payoffs.goal is None:
+            return None
+        centre, widths = self.payoffs.goal
+        distances = np.abs(wrap_angles(states - centre, self.problem.model.periodic) / widths).sum(axis=0)
+        return np.where(scores > -np.inf, -distances, -np.inf)
+
+    def _risks(self, states: np.ndarray, menu: np.ndarray) -> np.ndarray:
+        """A penalty for each state that noise could jolt into a bad ending, so that paths keep a margin."""
+        assert self._jolts is not None
+        jolted = (states[:, None] + self._jolts[:, :, None]).reshape(len(states), -1)
+        _, rewards, terminated = safe_step(self.problem, jolted, menu[:, [menu.shape[1] // 2]], self.params)
+        failed = terminated & (rewards < self.payoffs.bar)
+        unit = abs(self.payoffs.rate) or self.problem.survey.reward_scale
+        return unit * failed.reshape(-1, states.shape[1]).sum(axis=0)
+
+
+def _jolts(problem: Problem, params: np.ndarray) -> np.ndarray | None:
+    """Shifts of each state variable, up and down, that a few steps of noise may cause: (state size, n)."""
+    if not len(problem.survey.noise_rows):
+        return None
+    model, rng = problem.model, np.random.default_rng(0)
+    start = start_states(problem, params, 1, rng)
+    actions = random_actions(model.action_space, 8, rng).T[:, :, None]
+    ends = model.rollout(start, actions, params, rng.standard_normal((8, model.noise_size, 64))).states
+    shifts = np.diag(4.0 * np.nan_to_num(wrap_angles(ends - ends[:, :1], model.periodic).std(axis=1)))
+    return np.hstack([shifts, -shifts])
 
 
 def _menu(problem: Problem, rng: np.random.Generator) -> np.ndarray:
@@ -115,20 +165,19 @@ def _menu(problem: Problem, rng: np.random.Generator) -> np.ndarray:
         return action_menu(space, 3)
     low, high = action_bounds(space)
     signs = rng.integers(-1, 2, (len(low), 13))
-    return (low + high) / 2 + (high - low) / 2 * np.hstack([0 * low, signs, -signs])
+    return (low + high) / 2 + (high - low) / 2 * np.hstack([signs, 0 * low, -signs])
 
 
 def _repair(
     problem: Problem, params: np.ndarray, state: np.ndarray, earlier: Plan, rng: np.random.Generator
 ) -> Plan | None:
-    """The earlier plan, changed a little if need be, provided that it earns nearly what it promised."""
-    promised = earlier.value(problem.gamma)
-    actions, cases = earlier.actions, Scenarios(params, None)
-    if earlier.trusted == len(actions):  # it ends the episode, which may now take a little longer
-        actions = np.vstack([actions, actions[[-1] * 4]])
-    slack = 0.02 * np.abs(earlier.rewards).sum()
+    """A plan that ends the episode, changed a little if need be, if it earns nearly what it promised."""
+    enough = earlier.value(problem.gamma) - 0.02 * np.abs(earlier.rewards).sum()
+    actions = np.vstack([earlier.actions, earlier.actions[[-1] * 4]])  # it may now take a little longer
     for generations in 0, 2, 4:
-        actions, value = evolve(problem, cases, state, actions, len(actions), 64, generations, rng)
-        if value >= promised - slack:
-            return trace(problem, params, state, actions, earlier.trusted)
+        actions, value = evolve(
+            problem, Scenarios(params, None), state, actions, len(actions), 64, generations, rng
+        )
+        if value >= enough:
+            return trace(problem, params, state, actions, len(earlier.actions))
     return None

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.planning.following import Plan, PlanFollower, trace
+from abc_agents.planning.following import Plan, PlanFollower, Solver, trace
 from abc_agents.planning.scenarios import RUNAWAY, Scenarios, relevant_steps, scenarios
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import ActionSpace, action_bounds, random_actions
@@ -37,18 +37,21 @@ class ShootingPlanner:
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
     ) -> PlanFollower:
-        return PlanFollower(problem, partial(self.solve, problem, params, quick=quick), rng)
+        return PlanFollower(problem, params, self.solver(problem, params, quick), rng)
 
-    def solve(
+    def solver(self, problem: Problem, params: np.ndarray, quick: bool = False) -> Solver:
+        """The function that plans from one state."""
+        return partial(self._solve, problem, params, quick)
+
+    def _solve(
         self,
         problem: Problem,
         params: np.ndarray,
+        quick: bool,
         state: np.ndarray,
         earlier: Plan | None,
         rng: np.random.Generator,
-        quick: bool = False,
     ) -> Plan:
-        """A plan from `state`: see `following.Solver`."""
         steps = min(self.lookahead, relevant_steps(problem))
         cases = scenarios(problem, params, 1 if quick else self.cases, steps, rng)
         generations = max(1, self.generations // (2 if quick else 1) // (1 if earlier is None else 4))

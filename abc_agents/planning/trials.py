@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abc_agents.planning.scenarios import safe_step, start_states
+from abc_agents.codec import is_saveable
+from abc_agents.planning.scenarios import relevant_steps, safe_step
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.problem import Problem
@@ -19,11 +20,11 @@ class Trial(NamedTuple):
 
 
 def trial(
-    problem: Problem, policy: Policy, params: np.ndarray, episodes: int, steps: int, seed: int
+    problem: Problem, policy: Policy, params: np.ndarray, starts: np.ndarray, steps: int, seed: int
 ) -> Trial:
-    """Play a policy that reads states. Trials with one seed share their starts, draws and noise."""
+    """Play a policy that reads states from each start. Trials with one seed share their noise."""
     world, own = np.random.default_rng(seed).spawn(2)
-    states = start_states(problem, params, episodes, world)
+    states, episodes = starts, starts.shape[1]
     params = params[:, np.arange(episodes) % params.shape[1]]
     returns, live, visited = np.zeros(episodes), np.arange(episodes), [states]
     for t in range(steps):
@@ -38,3 +39,33 @@ def trial(
             if not len(live):
                 break
     return Trial(returns, ~np.isin(np.arange(episodes), live), np.hstack(visited))
+
+
+def race(
+    problem: Problem, policies: list[Policy], params: np.ndarray, starts: np.ndarray, seed: int, quick: bool
+) -> int:
+    """The index of the first policy that is about as good as the best.
+
+    Policies that plan as they act are costly to try, so a heat of two episodes removes the clear losers,
+    and a quick race ends there. The final has four more.
+    """
+    steps = min(relevant_steps(problem), 150 if quick else 250)
+    returns = {
+        i: trial(problem, each, params, starts[:, :2], steps, seed).returns for i, each in enumerate(policies)
+    }
+    leaders = _leaders(returns, 0.05 if quick else 0.25)
+    if quick or len(leaders) == 1:
+        return leaders[0]
+    chosen = starts[:, 2:6].copy()
+    if is_saveable(favourite := policies[leaders[0]]):
+        # A fixed law may fail from rare starts. It is cheap to find its worst, and to hold the final there.
+        worst = trial(problem, favourite, params, starts, steps, seed).returns.argsort()[:2]
+        chosen[:, :2] = starts[:, worst]
+    finals = {i: trial(problem, policies[i], params, chosen, steps, seed + 1).returns for i in leaders}
+    return _leaders({i: np.concatenate([returns[i], finals[i]]) for i in leaders}, 0.005)[0]
+
+
+def _leaders(returns: dict[int, np.ndarray], margin: float) -> list[int]:
+    """Those whose mean return is within a share `margin` of the best."""
+    best = max(own.mean() for own in returns.values())
+    return [i for i, own in returns.items() if own.mean() >= best - margin * abs(best)]

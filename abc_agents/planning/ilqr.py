@@ -1,0 +1,104 @@
+"""Iterative LQR, for smooth systems with continuous actions, and the fixed LQR law that it settles into."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from gymnasium import spaces
+
+from abc_agents.codec import saveable
+from abc_agents.planning.feedback import FeedbackPolicy
+from abc_agents.planning.following import Plan, PlanFollower, Solver
+from abc_agents.planning.paths import PathOptimiser
+from abc_agents.planning.scenarios import start_states
+from abc_agents.planning.search import SearchPlanner
+from abc_agents.planning.shooting import ShootingPlanner
+from abc_agents.simulation.problem import Problem
+
+
+@saveable
+@dataclass(frozen=True)
+class ILQRPlanner:
+    """Optimises a path for the most typical draw, and follows it with feedback.
+
+    Attributes:
+        lookahead: The most steps in a path. Large systems get fewer.
+        iterations: The most for a new path. Updating a path takes up to a quarter as many.
+        explore: Whether to start from the paths of shooting and of search too, which costs several times
+            as much and escapes local optima, as a swing-up must.
+    """
+
+    lookahead: int = 200
+    iterations: int = 32
+    explore: bool = True
+
+    def check(self, problem: Problem) -> None:
+        if not problem.model.rewindable:
+            raise ValueError("LQR planners need a simulator whose state can be set.")
+        if not isinstance(problem.model.action_space, spaces.Box):
+            raise ValueError(f"LQR planners need a Box of actions, not {problem.model.action_space}.")
+
+    def plan(
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+    ) -> PlanFollower:
+        paths = PathOptimiser(problem, params, self.lookahead)
+        explorers: list[Solver] = []
+        if self.explore:
+            explorers = [
+                ShootingPlanner(paths.steps, generations=8, cases=1).solver(problem, params, quick),
+                SearchPlanner(1500, 2 * paths.steps).solver(problem, params, quick),
+            ]
+        iterations = self.iterations // (4 if quick else 1)
+        return PlanFollower(problem, params, partial(_solve, paths, explorers, iterations), rng)
+
+
+@saveable
+@dataclass(frozen=True)
+class LQRPlanner:
+    """One linear law, optimal near the state where an optimised path comes to rest.
+
+    It is exact for a linear system with quadratic costs whose actions stay within their limits.
+
+    Attributes:
+        lookahead: The most steps in that path.
+        iterations: The most to spend on it.
+    """
+
+    lookahead: int = 200
+    iterations: int = 16
+
+    def check(self, problem: Problem) -> None:
+        ILQRPlanner().check(problem)
+
+    def plan(
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+    ) -> FeedbackPolicy:
+        paths = PathOptimiser(problem, params, self.lookahead)
+        start = start_states(problem, paths.params, 1, rng)[:, 0]
+        path = paths.improve(paths.hold(start), self.iterations // (4 if quick else 1))
+        rest = len(path.actions) * 2 // 3
+        return paths.law(path.states[rest], path.actions[rest])
+
+
+def _solve(
+    paths: PathOptimiser,
+    explorers: list[Solver],
+    iterations: int,
+    state: np.ndarray,
+    earlier: Plan | None,
+    rng: np.random.Generator,
+) -> Plan:
+    if earlier is not None:
+        resting = paths.stay(state, earlier)
+        if resting is not None:
+            return resting
+        resumed = paths.resume(state, earlier)
+        guesses = [resumed]
+        if len(resumed.actions) < len(earlier.actions) - 2:  # it has probably run into something
+            guesses.append(paths.hold(state))
+        iterations //= 4
+    else:
+        guesses = [paths.hold(state), *(explore(state, None, rng) for explore in explorers)]
+        if explorers:
+            guesses = [paths.improve(guess, iterations // 4) for guess in guesses]
+    return paths.improve(max(guesses, key=lambda guess: guess.value(paths.problem.gamma)), iterations)

@@ -1,0 +1,117 @@
+"""Improves a path through a smooth model: the forward half of iterative LQR."""
+
+import numpy as np
+
+from abc_agents.planning.feedback import FeedbackPolicy
+from abc_agents.planning.following import Plan
+from abc_agents.planning.riccati import expand, optimal_feedback
+from abc_agents.planning.scenarios import Scales, relevant_steps, safe_step, state_scales
+from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.survey import wrap_angles
+from abc_envs.spaces import action_bounds, size
+
+_STEP_SIZES = np.array([1.0, 0.7, 0.45, 0.25, 0.12, 0.05, 0.015, 0.0])
+_LEAST_DAMPING = 1e-7
+
+
+class PathOptimiser:
+    """Makes and improves paths under the first draw."""
+
+    def __init__(self, problem: Problem, params: np.ndarray, lookahead: int) -> None:
+        model = problem.model
+        self.problem, self.params = problem, params[:, :1].copy()
+        affordable = max(32, 1600 // (model.state_size + size(model.action_space)))
+        self.steps = min(lookahead, relevant_steps(problem), affordable)
+        self._scales: Scales = state_scales(problem, params)
+        self._low, self._high = action_bounds(model.action_space)
+
+    def _regulate(
+        self, state: np.ndarray, action: np.ndarray, steps: int, damping: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The `optimal_feedback` if the model stayed as it is at this state and action, without limits."""
+        here = expand(self.problem, self.params, self._scales, np.array([state, state]), action[None])
+        here.room[0], here.room[1] = -np.inf, np.inf
+        return optimal_feedback(here.repeated(steps), self.problem.gamma, damping)
+
+    def law(self, state: np.ndarray, action: np.ndarray) -> FeedbackPolicy:
+        """The linear law that is optimal near a state and an action that about keeps the system there."""
+        changes, gains = self._regulate(state, action, relevant_steps(self.problem), _LEAST_DAMPING)
+        model, offset = self.problem.model, action + changes[0]
+        return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], offset[:, None])
+
+    def stay(self, state: np.ndarray, earlier: Plan) -> Plan | None:
+        """If an earlier path has come to rest and `state` is still close to it, a path that stays there."""
+        assert earlier.gains is not None
+        soon = np.vstack([state, earlier.states[: self.steps // 4 + 1]]) - earlier.states[0]
+        shifts = np.abs(wrap_angles(soon.T, self.problem.model.periodic).T) / self._scales.typical
+        limits = np.where(self._scales.moved, earlier.tolerance, 1e-4)
+        if len(soon) < 6 or shifts[1:].max() > 1e-4 or (shifts[0] > limits).any():
+            return None
+        first = np.zeros(self.steps + 1, dtype=int)
+        path = earlier.states[first], earlier.actions[first[1:]], earlier.rewards[first[1:]]
+        return Plan(*path, self.steps // 2, earlier.tolerance, earlier.gains[first[1:]])
+
+    def hold(self, state: np.ndarray) -> Plan:
+        """A first path. It is found with feedback, since an unstable system leaves any fixed sequence."""
+        action = (self._low + self._high)[:, 0] / 2
+        states, actions = np.tile(state, (self.steps, 1)), np.tile(action, (self.steps, 1))
+        laws = (self._regulate(state, action, self.steps, damping) for damping in (1e-5, 0.1))
+        plans = [self._play(state, states, actions, *law) for law in laws]
+        return max(plans, key=lambda plan: plan.value(self.problem.gamma))
+
+    def resume(self, state: np.ndarray, earlier: Plan) -> Plan:
+        """Follow an earlier path from `state`. Its short-sighted end gives way to standing still."""
+        assert earlier.gains is not None
+        last = min(max(len(earlier.actions) - self.steps // 4, self.steps // 3, 1), len(earlier.actions)) - 1
+        times = np.minimum(np.arange(self.steps), last)
+        actions = earlier.actions[times]
+        return self._play(state, earlier.states[times], actions, 0.0 * actions, earlier.gains[times])
+
+    def improve(self, plan: Plan, iterations: int) -> Plan:
+        """A path from the same state that earns at least as much."""
+        gamma, damping, expansion = self.problem.gamma, 1e-4, None
+        for _ in range(max(1, iterations)):
+            if expansion is None:
+                expansion = expand(self.problem, self.params, self._scales, plan.states, plan.actions)
+            changes, gains = optimal_feedback(expansion, gamma, damping)
+            # A path that ended the episode may end it later once changed, so it is padded.
+            times = np.minimum(np.arange(self.steps), len(plan.actions) - 1)
+            tried = self._play(
+                plan.states[0], plan.states[times], plan.actions[times], changes[times], gains[times]
+            )
+            progress, plan = tried.value(gamma) - plan.value(gamma), tried
+            enough = 1e-4 * np.abs(plan.rewards - np.median(plan.rewards)).sum()
+            if progress > enough:
+                damping, expansion = max(damping / 5, _LEAST_DAMPING), None
+            elif damping > 10.0 or np.abs(changes / expansion.units[-changes.shape[1] :]).max() < 0.02:
+                break
+            else:
+                damping *= 30
+        return plan
+
+    def _play(
+        self,
+        state: np.ndarray,
+        states: np.ndarray,
+        actions: np.ndarray,
+        changes: np.ndarray,
+        gains: np.ndarray,
+    ) -> Plan:
+        """Track a path from `state` with each share of the changes to its actions, and keep the best."""
+        problem, periodic, n = self.problem, self.problem.model.periodic, len(_STEP_SIZES)
+        wanted = actions[:, :, None] + changes[:, :, None] * _STEP_SIZES
+        visited, targets = np.empty((self.steps + 1, len(state), n)), states[:, :, None]
+        rewards, ended = np.zeros((self.steps, n)), np.ones((self.steps, n), dtype=bool)
+        visited[0] = state[:, None]
+        for t in range(self.steps):
+            errors = visited[t] - targets[t]
+            action = wanted[t] + gains[t] @ (wrap_angles(errors, periodic) if periodic else errors)
+            wanted[t] = action = np.fmin(np.fmax(action, self._low), self._high)
+            visited[t + 1], rewards[t], ended[t] = safe_step(problem, visited[t], action, self.params)
+        over = np.maximum.accumulate(ended)
+        rewards[1:][over[:-1]] = 0.0
+        best = int((problem.gamma ** np.arange(self.steps) @ rewards).argmax())
+        steps = 1 + int((~over[:-1, best]).sum())
+        trusted = min(steps, max(1, self.steps // 3))
+        path = visited[: steps + 1, :, best], wanted[:steps, :, best], rewards[:steps, best]
+        return Plan(*path, trusted, 0.15, gains[:steps])

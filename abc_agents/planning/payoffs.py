@@ -1,0 +1,65 @@
+"""Finds out what kind of task a model sets, by probing its rewards and endings."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from abc_agents.planning.scenarios import ruin, safe_step
+from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.survey import wrap_angles
+from abc_envs.compiled import Outcome
+from abc_envs.spaces import random_actions
+
+
+class Payoffs(NamedTuple):
+    """What single steps paid.
+
+    Attributes:
+        flat: Whether all that did not end the episode paid the same.
+        rate: The most that one of those paid.
+        prize: The most that an ending paid, or 0 if that is more.
+        bar: An ending that pays this much is a success, and one that pays less is a failure.
+        perilous: Whether there were failures.
+        goal: The mean and the standard deviation of the states of success, each of shape (state size, 1),
+            if those lie in one small region.
+    """
+
+    flat: bool
+    rate: float
+    prize: float
+    bar: float
+    perilous: bool
+    goal: tuple[np.ndarray, np.ndarray] | None
+
+
+def payoffs(problem: Problem, params: np.ndarray) -> Payoffs:
+    """Take a random step under the first draw from the survey's states, and from states beyond them."""
+    model, known, rng = problem.model, problem.survey.states, np.random.default_rng(0)
+    scale = problem.survey.state_scale[:, None]
+
+    def probe(states: np.ndarray) -> Outcome:
+        actions = random_actions(model.action_space, states.shape[1], rng)
+        return safe_step(problem, states, actions, params[:, :1])
+
+    def around(states: np.ndarray, width: float) -> np.ndarray:
+        centres = states[:, np.arange(known.shape[1]) % states.shape[1]]
+        return centres + width * scale * rng.standard_normal(known.shape)
+
+    after, rewards, terminated = probe(np.hstack([known, around(known, 1.0)]))
+    going_on = rewards if terminated.all() else rewards[~terminated]
+    least, rate = float(going_on.min()), float(going_on.max())
+    bar = least if rate < 0 else np.nextafter(rate, np.inf)
+    perilous = (terminated & (rewards < bar) & (rewards != ruin(problem))).any()
+    prize = float(rewards.max(where=terminated, initial=0.0))
+
+    # A few hits say nothing of a goal's size, so look again around them, or else farther afield.
+    goal, reached = None, after[:, terminated & (rewards >= bar)]
+    for _ in range(2 if least == rate or reached.size else 0):
+        after, rewards, terminated = probe(around(reached, 1.0) if reached.size else around(known, 3.0))
+        reached = np.hstack([reached, after[:, terminated & (rewards >= bar)]])
+    if reached.size:
+        offsets = wrap_angles(reached - reached[:, :1], model.periodic)
+        widths = offsets.std(axis=1, keepdims=True) + 0.01 * scale
+        if (widths < 0.25 * scale).any():
+            goal = reached[:, :1] + offsets.mean(axis=1, keepdims=True), widths
+    return Payoffs(least == rate, rate, prize, float(bar), bool(perilous), goal)
