@@ -38,7 +38,7 @@ def find_simulator(choice: Any, task: Task | None, earlier: Any) -> Any:
             return earlier
         what = f"the env {env_id!r}" if env_id else "an env without an id"
         raise ValueError(
-            f"ABCThompson has no simulator for {what}. It has them for: {', '.join(MODELS)}.\n{_HOW_TO_SUPPLY}"
+            f"ABCThompson has no simulator for {what}, only for {', '.join(MODELS)}.\n{_HOW_TO_SUPPLY}"
         )
     if earlier not in (None, MODELS[env_id]):
         raise ValueError(f"The agent has learned about another simulator than {env_id}'s. Make a new agent.")
@@ -47,7 +47,8 @@ def find_simulator(choice: Any, task: Task | None, earlier: Any) -> Any:
 
 def id_and_limit(choice: Any) -> tuple[str | None, int | None]:
     """What a simulator given by id says of the env, for an agent that has seen none."""
-    return (choice, gym.spec(choice).max_episode_steps) if isinstance(choice, str) else (None, None)
+    spec = gym.registry.get(choice) if isinstance(choice, str) else None
+    return (choice, spec.max_episode_steps) if spec else (None, None)
 
 
 def check_runs(problem: Problem) -> None:

@@ -52,7 +52,7 @@ History = list[Episode]
 
 
 def thinned(history: History, steps: int) -> History:
-    """`history` itself if it has at most `steps` steps, or else evenly spaced stretches with about that many."""
+    """`history` itself if it has at most `steps` steps, or else evenly spaced stretches of about as many."""
     if sum(map(len, history)) <= steps:
         return history
     length = max(steps // 4, 1) if steps < 2000 else 500

@@ -9,10 +9,11 @@ from scipy import special
 from scipy.spatial import distance
 
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.modes import Fit, Search, bounded_newton
+from abc_agents.inference.modes import Fit, Search
+from abc_agents.inference.particles import effective_size
+from abc_agents.inference.proposals import PRIOR_PRECISION, Proposal, laplace
 from abc_agents.inference.ridges import bend, is_curved, ridge_anchors
 
-_TAILS = 8  # degrees of freedom of the Student-t proposal
 _ROUNDS = 6
 
 
@@ -22,32 +23,15 @@ class Draws(NamedTuple):
     log_mass: float  # of the posterior around this peak, up to a constant
 
 
-class Proposal(NamedTuple):
-    centre: np.ndarray  # (unknown,)
-    root: np.ndarray  # a square root of the covariance
-
-
-def laplace(fit: Fit, coordinates: Coordinates, power: float) -> Proposal:
-    """The Gaussian that matches prior × likelihood^power around a fit."""
-    size = len(fit.point)
-    gradient = power * fit.gradient[:size] + 0.7 * fit.point
-    precision = power * fit.information[:size, :size] + 0.7 * np.eye(size)
-    step = bounded_newton(precision, gradient, coordinates.low - fit.point, coordinates.high - fit.point)
-    # Against one of the prior's limits, the density falls off at the rate of the slope that is left.
-    slope = gradient + precision @ step
-    values, axes = np.linalg.eigh(precision + np.diag(slope**2 / 2))
-    return Proposal(fit.point + step, axes / np.sqrt(np.maximum(values, 0.7)))
-
-
 def gaussian_draws(search: Search, fit: Fit, power: float, n: int, rng: np.random.Generator) -> Draws:
     """The Laplace approximation alone, for when simulations are too dear to correct it."""
-    coordinates, (centre, root) = search.coordinates, laplace(fit, search.coordinates, power)
-    points = centre[:, None] + root @ rng.standard_normal((len(centre), 32 * n))
-    points = points[:, np.argsort(~coordinates.contain(points), kind="stable")[:n]]
+    coordinates, proposal = search.coordinates, laplace(fit, search.coordinates, power)
+    points, log_share, _ = proposal.draw(coordinates.low, coordinates.high, 2 * n, rng, tails=None)
     points = coordinates.clip(points)
     # The Gaussian already holds a stand-in for the prior.
-    log_weights = coordinates.log_prior(points) + 0.35 * (points**2).sum(axis=0)
-    log_mass = -power * fit.loss - 0.35 * fit.point @ fit.point + np.linalg.slogdet(root)[1]
+    log_weights = log_share + coordinates.log_prior(points) + PRIOR_PRECISION / 2 * (points**2).sum(axis=0)
+    log_peak = -power * fit.loss - PRIOR_PRECISION / 2 * fit.point @ fit.point
+    log_mass = log_peak + np.linalg.slogdet(proposal.root)[1] + special.logsumexp(log_weights)
     return Draws(points, _flattened(log_weights, n / 4), log_mass)
 
 
@@ -60,8 +44,7 @@ def weighted_draws(
     anchors, and a curved ridge gets more along its length if asked to be `thorough`.
     """
     coordinates, best = search.coordinates, peaks[0]
-    pilot = _propose(laplace(best, coordinates, power), coordinates.contain, 64, rng)[0]
-    pilot = coordinates.clip(pilot)
+    pilot = coordinates.clip(_propose(laplace(best, coordinates, power), coordinates, 0.0, None, 64, rng)[0])
     curved = is_curved(search, best, power, pilot)
     anchors = peaks
     if curved and thorough:
@@ -73,9 +56,12 @@ def weighted_draws(
     return [_cell_draws(search, anchor, sites, power, curved, each, rng) for anchor in anchors]
 
 
-def effective_size(weights: np.ndarray) -> float:
-    """How many equally weighted draws these weights, which sum to 1, are worth."""
-    return float(1.0 / (weights @ weights))
+def merged(parts: list[Draws]) -> tuple[np.ndarray, np.ndarray]:
+    """All the parts' points that have any weight, and those weights."""
+    shares = special.softmax(np.nan_to_num([part.log_mass for part in parts], nan=-1e300, neginf=-1e300))
+    weights = np.concatenate([share * part.weights for share, part in zip(shares, parts, strict=True)])
+    kept = weights > 1e-9
+    return np.hstack([part.points for part in parts])[:, kept], weights[kept] / weights[kept].sum()
 
 
 def _cell_draws(
@@ -96,8 +82,9 @@ def _cell_draws(
         return own & coordinates.contain(points, slack - 1e-12)
 
     proposal = laplace(anchor, coordinates, power)
+    prefer = partial(owned, slack=slack) if sites.shape[1] > 1 else None
     for attempt in range(_ROUNDS // 2 if curved else _ROUNDS):
-        straight, log_proposal = _propose(proposal, partial(owned, slack=slack), n, rng)
+        straight, log_proposal = _propose(proposal, coordinates, slack, prefer, n, rng)
         if curved:
             points, loss, log_stretch = bend(search, anchor, power, straight)
         else:
@@ -109,7 +96,7 @@ def _cell_draws(
         guide, log_weights = log_weights - 5.0 * stray, np.where(stray, -np.inf, log_weights)
         if not np.isfinite(guide).any() or effective_size(special.softmax(log_weights)) > n / (4 + attempt):
             break
-        proposal = _refit(proposal, straight, _flattened(guide, n / 5, np.inf))
+        proposal = proposal.refitted(straight, _flattened(guide, n / 5, np.inf))
     if not np.isfinite(log_weights).any():
         return Draws(anchor.point[:, None], np.ones(1), -np.inf)
     # If a few draws hold all the weight even now, flatter weights err on the wide side.
@@ -117,27 +104,21 @@ def _cell_draws(
 
 
 def _propose(
-    proposal: Proposal, wanted: Callable[[np.ndarray], np.ndarray], n: int, rng: np.random.Generator
+    proposal: Proposal,
+    coordinates: Coordinates,
+    slack: float,
+    prefer: Callable[[np.ndarray], np.ndarray] | None,
+    n: int,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Student-t draws, `wanted` ones as far as possible, and their log density up to a constant."""
-    size, tries = len(proposal.centre), 16 * n
-    units = rng.standard_normal((size, tries)) * np.sqrt(_TAILS / rng.chisquare(_TAILS, tries))
-    points = proposal.centre[:, None] + proposal.root @ units
-    good = wanted(points)
-    kept = np.argsort(~good, kind="stable")[:n]
-    log_density = -0.5 * (_TAILS + size) * np.log1p((units[:, kept] ** 2).sum(axis=0) / _TAILS)
-    return points[:, kept], log_density - np.linalg.slogdet(proposal.root)[1] - np.log(
-        max(good.mean(), n / tries)
+    """Draws worth simulating, sifted from more, and their log density up to a constant."""
+    tries = (8 if prefer else 2) * n
+    points, log_share, log_density = proposal.draw(
+        coordinates.low - slack, coordinates.high + slack, tries, rng
     )
-
-
-def _refit(proposal: Proposal, points: np.ndarray, weights: np.ndarray) -> Proposal:
-    units = np.linalg.solve(proposal.root, points - proposal.centre[:, None])
-    mean = units @ weights
-    units -= mean[:, None]
-    keep = len(mean) / (len(mean) + effective_size(weights) / 2)  # few draws say little of many dimensions
-    covariance = (1 - keep) * (units * weights) @ units.T + keep * np.eye(len(mean))
-    return Proposal(proposal.centre + proposal.root @ mean, proposal.root @ np.linalg.cholesky(covariance))
+    good = (log_share > log_share.max() - 10.0) & (prefer(points) if prefer else True)
+    kept = np.argsort(~good, kind="stable")[:n]
+    return points[:, kept], (log_density - log_share)[kept] - np.log(max(good.mean(), n / tries))
 
 
 def _flattened(log_weights: np.ndarray, wanted: float, depth: float = 30.0) -> np.ndarray:

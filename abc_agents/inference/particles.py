@@ -46,3 +46,8 @@ class Particles:
         """Weighted quantiles, shape (levels, parameters)."""
         weights = np.broadcast_to(self.weights, self.values.shape)
         return np.quantile(self.values, np.asarray(levels), axis=1, weights=weights, method="inverted_cdf")
+
+
+def effective_size(weights: np.ndarray) -> float:
+    """How many equally weighted draws these weights, which sum to 1, are worth."""
+    return float(1.0 / (weights @ weights))

@@ -12,8 +12,13 @@ _MARKS = 12
 _FLAT = 2.0  # nats
 
 
-def scout(search: Search, candidates: np.ndarray, chains: int, budget: float) -> tuple[list[Fit], float]:
+def scout(
+    search: Search, candidates: np.ndarray, chains: int, budget: float, known_noise: np.ndarray | None
+) -> tuple[list[Fit], float]:
     """Climb from the first candidate and the best of the rest.
+
+    Args:
+        known_noise: Sensor and state noise for the first candidate to start with.
 
     Returns:
         The peaks, best first, and the share of candidates that gave NaN.
@@ -26,6 +31,8 @@ def scout(search: Search, candidates: np.ndarray, chains: int, budget: float) ->
     failed = float(np.mean(np.isinf(loss)))
     loss[0] = -np.inf
     starts = [(candidates[:, i], levels) for i in np.argsort(loss)]
+    if known_noise is not None:
+        starts[0] = candidates[:, 0], np.r_[levels[0], np.log(2 * known_noise)]
 
     affordable = max(lanes // (2 * (2 * len(candidates) + len(levels))), 1)
     fits = search.climb(starts[: min(chains, affordable)], 40)

@@ -92,7 +92,7 @@ def _compare_with_python(
         if not np.allclose(python, compiled, rtol=1e-5, atol=1e-8):
             raise SimulatorError(
                 f"From {states[t]} with action {action}, `step` gives the state and reward {python} in Python "
-                f"but {compiled} compiled. Look for integer powers, overflow or changing globals."
+                f"but {compiled} compiled. Look for integer powers or changing globals."
             )
 
 
