@@ -41,12 +41,14 @@ def learned(scores: np.ndarray, summaries: np.ndarray, observed: np.ndarray) -> 
     centre = scores.mean(axis=1, keepdims=True)
     residuals, prediction, stretch = _ridge(features, real, variances, scores - centre)
     errors = residuals.std(axis=1, keepdims=True) + 1e-12
-    informed = np.sum(((scores - centre - residuals - prediction) / errors) ** 2, axis=0)
+    offsets = (scores - centre - residuals - prediction) / errors
 
     # The plain part keeps what a linear regression cannot see, such as a parameter that enters squared.
-    distances = np.sqrt(informed + plain)
+    distances = np.sqrt(np.sum(offsets**2, axis=0) + plain)
     leverage, real_leverage = _leverages(features, real, 1.0 / (variances + 1e-3 * n))
-    misfit = real_leverage > 3.0 * np.max(leverage / (1.0 - leverage))
+    unlike_any = real_leverage.item() > 3.0 * np.max(leverage / (1.0 - leverage))
+    beyond_all = np.maximum(offsets.min(axis=1), -offsets.max(axis=1)) > 2.0 + 0.15 * np.ptp(offsets, axis=1)
+    misfit = unlike_any or beyond_all.any()
     return Comparison(distances, centre + prediction + stretch * residuals, bool(misfit))
 
 

@@ -5,7 +5,7 @@ normal. Any prior is then N(0, I), and no proposal or adjustment can leave its s
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -15,9 +15,11 @@ from scipy import special
 from abc_agents.codec import is_saveable
 from abc_agents.inference import replay
 from abc_agents.inference.history import History
-from abc_agents.inference.posterior import Particles
+from abc_agents.inference.jitter import JitteredPolicy, estimate_jitter, jittered
+from abc_agents.inference.particles import Particles
 from abc_agents.inference.responses import Responses
 from abc_agents.inference.statistics import FunctionOfHistory, Statistic
+from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
 
 # Without a stated budget: the most steps for a fit, and the fewest and most simulations to spend them on.
@@ -27,7 +29,7 @@ _BATCH_EPISODES, _BATCH_STEPS = 32_768, 4_000_000  # to stay in cache, and in me
 
 MISFIT = (
     "No simulated history resembles the real one, so the posterior is not to be trusted. The true "
-    "parameters may lie outside the prior, the simulator may lack something, such as sensor noise, or an "
+    "parameters may lie outside the prior, the simulator may lack something, or an "
     "episode's policy may not be the one that gathered it."
 )
 
@@ -68,7 +70,7 @@ class Experiment:
 
     Attributes:
         observed: The real history's statistic, shape (size, 1).
-        dimension: Rows in a score.
+        dimension: Rows in a score. If the data shows sensor noise, the last is its unknown size.
         slow: Whether simulations are expensive.
         budget: The most that may be run.
         simulations: How many have been.
@@ -88,19 +90,23 @@ class Experiment:
             self.budget = min(steps // int(limits.sum()), most)
         else:
             self.budget = int(settings.simulations)
-        self.dimension = len(problem.prior.unknown)
+        statistic, space = _as_statistic(settings.statistic), problem.model.action_space
+        self._jitter = estimate_jitter(history, space) if isinstance(statistic, Responses) else None
+        if self._jitter is not None:
+            history = _with_noisy_policies(history, self._jitter.mean(axis=0))
+        self.dimension = len(problem.prior.unknown) + (self._jitter is not None)
         self.simulations = self.failures = 0
         self._problem, self._history, self._limits, self._rng = problem, history, limits, rng
-        self._summarise = _as_statistic(settings.statistic).summariser(history, problem.model.action_space)
+        self._summarise = statistic.summariser(history, space)
         self.observed = self._summarise(replay.recorded_steps(history), 1)
         if not np.isfinite(self.observed).all():
             raise ValueError(f"The statistic of the real history is not finite: {self.observed[:, 0]}.")
 
     def run(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Simulate a history for each column of `scores`. Returns those that worked, and their statistics."""
-        params, history = self._params(scores), self._history
+        history = self._history
         size = max(1, min(_BATCH_EPISODES // min(len(history), 16), _BATCH_STEPS // sum(map(len, history))))
-        batches = np.array_split(params, -(-params.shape[1] // size), axis=1)
+        batches = np.array_split(scores, -(-scores.shape[1] // size), axis=1)
         summaries = np.hstack([self._simulate(batch) for batch in batches])
         sound = np.isfinite(summaries).all(axis=0)
         self.simulations += len(sound)
@@ -135,15 +141,30 @@ class Experiment:
         return Particles(self._params(scores), weights, diagnostics=diagnostics, warnings=tuple(warnings))
 
     def _params(self, scores: np.ndarray) -> np.ndarray:
-        return self._problem.prior.quantiles(special.ndtr(np.clip(scores, -7.0, 7.0)))
+        prior = self._problem.prior
+        return prior.quantiles(special.ndtr(np.clip(scores[: len(prior.unknown)], -7.0, 7.0)))
 
-    def _simulate(self, params: np.ndarray) -> np.ndarray:
-        failed = np.zeros(params.shape[1], dtype=bool)
-        model = self._problem.model
+    def _simulate(self, scores: np.ndarray) -> np.ndarray:
+        failed = np.zeros(scores.shape[1], dtype=bool)
+        model, params = self._problem.model, self._params(scores)
         steps = replay.simulated_steps(model, self._history, self._limits, params, failed, self._rng)
+        if self._jitter is not None:  # the estimate is rough, and may be a false alarm
+            low, high = self._jitter
+            sizes = low + (high - low) * self._rng.random((len(low), len(failed)))
+            sizes *= np.exp(0.2 * self._rng.standard_normal(sizes.shape))
+            steps = jittered(steps, sizes * np.maximum(1.0 + 0.7 * scores[-1], 0.0))
         with np.errstate(all="ignore"):  # failures are counted instead
             summaries = self._summarise(steps, len(failed))
         return np.where(failed, np.nan, summaries)
+
+
+def _with_noisy_policies(history: History, sizes: np.ndarray) -> History:
+    noisy: dict[int, Any] = {
+        id(policy): JitteredPolicy(policy, sizes)
+        for policy in (episode.policy for episode in history)
+        if policy and policy.reads == "observations" and not isinstance(policy, RandomPolicy)
+    }
+    return [replace(episode, policy=noisy.get(id(episode.policy), episode.policy)) for episode in history]
 
 
 def _as_statistic(statistic: Any) -> Statistic:

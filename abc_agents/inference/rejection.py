@@ -8,7 +8,7 @@ from abc_agents.codec import saveable
 from abc_agents.inference.distances import euclidean, learned
 from abc_agents.inference.experiment import MISFIT, Experiment, Settings
 from abc_agents.inference.history import History
-from abc_agents.inference.posterior import Particles
+from abc_agents.inference.particles import Particles
 from abc_agents.simulation.problem import Problem
 
 

@@ -73,8 +73,10 @@ def excerpt(history: History, limits: np.ndarray, steps: int) -> tuple[History, 
     costs = np.cumsum(len(limits) - np.searchsorted(np.sort(limits), lengths))
     longest = max(int(np.count_nonzero(costs <= steps)), min(_SHORTEST_EXCERPT, steps, len(lengths)))
     limits = np.minimum(limits, longest)
-    count = len(history) if limits.sum() <= steps else steps // longest
-    chosen = np.linspace(len(history) - 1, 0, count).round().astype(int)[::-1]
+    for count in range(min(len(history), steps), 0, -1):  # evenly spread, and always the latest
+        chosen = np.linspace(len(history) - 1, 0, count).round().astype(int)[::-1]
+        if limits[chosen].sum() <= steps:
+            break
     return [history[i].first(longest) for i in chosen], limits[chosen]
 
 

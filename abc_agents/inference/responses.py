@@ -31,14 +31,14 @@ class Responses:
     """
 
     def summariser(self, history: History, action_space: ActionSpace) -> Summariser:
-        real = [_variables(steps, action_space) for steps in recorded_steps(history)]
+        real = [variables(steps, action_space) for steps in recorded_steps(history)]
         scalings = [_Scaling.of(np.hstack(side)) for side in zip(*real, strict=True)]
         inputs, outputs = 1 + scalings[0].size, scalings[1].size
 
         def summarise(stream: Iterable[Steps], n: int) -> np.ndarray:
             products, sums = np.zeros((n, inputs + outputs, inputs + outputs)), np.zeros((n, 2 + outputs))
             for steps in stream:
-                x, y = (scale(v) for scale, v in zip(scalings, _variables(steps, action_space), strict=True))
+                x, y = (scale(v) for scale, v in zip(scalings, variables(steps, action_space), strict=True))
                 _accumulate(products, sums, steps.histories, x, y, steps.terminated)
             return _summaries(np.nan_to_num(products), sums, inputs)
 
@@ -74,7 +74,7 @@ class _Scaling:
         return np.ascontiguousarray(scaled if self.components is None else self.components @ scaled)
 
 
-def _variables(steps: Steps, space: ActionSpace) -> tuple[np.ndarray, np.ndarray]:
+def variables(steps: Steps, space: ActionSpace) -> tuple[np.ndarray, np.ndarray]:
     """The regression's inputs and outputs, a column for each step."""
     actions = steps.actions
     if isinstance(space, spaces.Discrete):

@@ -4,6 +4,7 @@ Each generation lowers the tolerance as far as the simulations so far allow. Non
 they are a sample from the mixture of all proposals, which importance weights turn into one from the prior.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,7 +15,7 @@ from abc_agents.codec import saveable
 from abc_agents.inference.distances import euclidean, learned
 from abc_agents.inference.experiment import MISFIT, Experiment, Settings
 from abc_agents.inference.history import History
-from abc_agents.inference.posterior import Particles
+from abc_agents.inference.particles import Particles
 from abc_agents.simulation.problem import Problem
 
 _GENERATIONS, _SMALLEST_GENERATION = 8, 150
@@ -105,14 +106,20 @@ def _lowest_tolerance(distances: np.ndarray, particles: int) -> float:
 def _importance(scores: np.ndarray, proposals: list[_Gaussian]) -> np.ndarray:
     """The prior over the mixture of proposals, normalised. The prior is the first, which bounds the ratio."""
     densities = np.array([proposal.log_density(scores) for proposal in proposals])
-    return special.softmax(densities[0] - special.logsumexp(densities, axis=0))
+    weights = special.softmax(densities[0] - special.logsumexp(densities, axis=0))
+    # The largest √n are levelled, or one stray particle could pass for the whole posterior.
+    weights = np.minimum(weights, np.sort(weights)[-math.isqrt(len(weights))])
+    return weights / weights.sum()
 
 
 def _next_proposal(scores: np.ndarray, weights: np.ndarray) -> _Gaussian:
-    """About twice the particles' variance where the data has narrowed it, and the prior's where not."""
+    """At least twice the particles' variance where the data has narrowed it, and the prior's where not."""
     mean = scores @ weights[:, None]
     variances, axes = np.linalg.eigh((scores - mean) * weights @ (scores - mean).T)
-    variances = np.maximum(variances, 1e-14) + (weights @ weights) ** 2 * variances.max()
-    if weights @ weights > 0.5:  # a lone particle says nothing of the spread
+    if len(weights) <= 2 * len(mean):  # too few to say anything of the spread
         variances = np.ones_like(variances)
-    return _Gaussian(mean, axes, np.sqrt(np.maximum(variances, 2 * variances / (1 + variances)))[:, None])
+    # A sample understates its narrowest directions, by the lower edge of the Marchenko-Pastur law.
+    factor = max(2.0, (1.0 - min(math.sqrt(len(mean) * (weights @ weights)), 0.65)) ** -2)
+    variances = np.maximum(variances, 1e-14)
+    widened = np.maximum(variances, factor * variances / (1.0 + (factor - 1.0) * variances))
+    return _Gaussian(mean, axes, np.sqrt(widened)[:, None])

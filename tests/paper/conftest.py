@@ -1,0 +1,34 @@
+"""Fixtures for the tests of the paper's algorithms."""
+
+import numpy as np
+import pytest
+
+from abc_agents.inference.history import Episode
+from abc_agents.simulation.episodes import play
+from abc_agents.simulation.policy import RandomPolicy
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def record():
+    """Plays episodes in a problem's model, as a real env would give them."""
+
+    def record(problem, params, episodes, rng, policy=None, sensor_noise=0.0):
+        policy = policy or RandomPolicy(problem.model.action_space)
+        columns = np.tile(np.reshape(params, (-1, 1)).astype(float), episodes)
+        moments, history = list(play(problem.model, policy, columns, problem.horizon, rng)), []
+        for i in range(episodes):
+            before, actions, rewards, after, ends = (
+                np.array([moment[field][..., i] for moment in moments if moment.live[i]])
+                for field in range(5)
+            )
+            seen = np.vstack([before[:1], after])
+            seen = (seen + sensor_noise * rng.standard_normal(seen.shape)).astype(np.float32).astype(float)
+            history.append(Episode(seen, actions, rewards, bool(ends[-1]), policy))
+        return history
+
+    return record
