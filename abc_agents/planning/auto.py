@@ -1,19 +1,20 @@
 """The default planner. It shortlists methods by what it can see of a model, and tries them in it."""
 
 from dataclasses import dataclass
+from functools import partial
 from weakref import WeakKeyDictionary
 
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import is_saveable, saveable
+from abc_agents.codec import saveable
 from abc_agents.planning.feedback import FeedbackPlanner
 from abc_agents.planning.grid import GridPlanner
 from abc_agents.planning.ilqr import ILQRPlanner, LQRPlanner
-from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.payoffs import Payoffs, payoffs
 from abc_agents.planning.planner import Planner
 from abc_agents.planning.scenarios import distinct_draws, relevant_steps, start_states
-from abc_agents.planning.search import SearchPlanner
+from abc_agents.planning.search import SearchPlanner, scout
 from abc_agents.planning.settling import settle
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.trials import race, trial
@@ -39,10 +40,7 @@ class AutoPlanner:
         params = distinct_draws(problem, params)
         if quick:
             return _quick_method(problem).plan(problem, params, rng, quick)
-        method, policy = _choose(problem, params, rng, quick)
-        if isinstance(method, GridPlanner) and isinstance(problem.model.action_space, spaces.Box):
-            return settle(problem, params, policy, rng)
-        return policy
+        return _choose(problem, params, rng, quick)[1]
 
 
 def _quick_method(problem: Problem) -> Planner:
@@ -50,51 +48,81 @@ def _quick_method(problem: Problem) -> Planner:
         rng = np.random.default_rng(0)
         # Near the prior's median but not at it, where a symmetric prior may leave nothing to do.
         params = problem.prior.quantiles(rng.uniform(0.3, 0.7, (len(problem.prior.unknown), 1)))
-        methods = _shortlist(problem, params)[0]
-        _QUICK_METHODS[problem] = methods[0] if len(methods) == 1 else _choose(problem, params, rng, True)[0]
+        _QUICK_METHODS[problem] = _choose(problem, params, rng, True)[0]
     return _QUICK_METHODS[problem]
-
-
-def _shortlist(problem: Problem, params: np.ndarray) -> tuple[list[Planner], bool]:
-    """The methods that may suit, the cheapest to act with first, and whether the task is only to survive."""
-    model = problem.model
-    states, actions = model.state_size, size(model.action_space)
-    if states <= 2 and actions == 1:
-        return [GridPlanner()], False
-    pay = payoffs(problem, params)
-    survival = pay.flat and pay.perilous and pay.rate >= 0 and pay.prize <= pay.rate
-    smooth = isinstance(model.action_space, spaces.Box) and not pay.flat
-    noisy = len(problem.survey.noise_rows) > 0
-    seeking = pay.flat and not survival
-    if seeking and not noisy and states > 2:
-        return [SearchPlanner()], False
-    small = states + actions <= 12
-    methods: list[tuple[Planner, bool]] = [
-        (LQRPlanner(), smooth),
-        (FeedbackPlanner(), not seeking and (survival or states * actions <= 24)),
-        (GridPlanner(), actions <= 2 and (states <= 2 or (states == 3 and noisy))),
-        (ILQRPlanner(explore=small), smooth),
-        (ShootingPlanner(), small or not smooth),
-        (SearchPlanner(), not smooth or (small and pay.goal is not None)),
-    ]
-    return [method for method, suits in methods if suits], survival
 
 
 def _choose(
     problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool
 ) -> tuple[Planner, Policy]:
-    """The best of the shortlist, and its policy."""
-    methods, survival = _shortlist(problem, params)
+    """The method that plays best, and its policy. A race is costly, so two likely methods get a go first."""
+    model, pay = problem.model, payoffs(problem, params)
     steps, seed = relevant_steps(problem), int(rng.integers(2**32))
     starts = start_states(problem, params, 64, rng)
-    policies = []
-    for method in methods:
-        policies.append(policy := method.plan(problem, params, rng, quick))
-        if len(methods) == 1:
-            return method, policy
-        if survival and is_saveable(policy):
-            failures = trial(problem, policy, params, starts, steps, seed).terminated.mean()
-            if failures <= (0.5 if quick else 0.0):
-                return method, policy
-    winner = race(problem, policies, params, starts, seed, quick)
-    return methods[winner], policies[winner]
+
+    def attempt(method: Planner) -> tuple[Planner, Policy]:
+        policy = method.plan(problem, params, rng, quick)
+        if isinstance(method, GridPlanner) and isinstance(model.action_space, spaces.Box) and not quick:
+            policy = settle(problem, params, policy, rng)
+        return method, policy
+
+    entrants = []
+    if model.state_size <= 2 and size(model.action_space) == 1:
+        entrants.append(attempt(GridPlanner(guided=pay.goal is not None)))
+        if _matches_search(problem, params, entrants[0][1], starts[:, :2], 0.3 if quick else 0.02, rng):
+            return entrants[0]
+    elif pay.survival:
+        entrants.append(attempt(FeedbackPlanner()))
+        if trial(problem, entrants[0][1], params, starts, steps, seed).terminated.mean() <= (
+            0.5 if quick else 0
+        ):
+            return entrants[0]
+
+    tried = [method for method, _ in entrants]
+    entrants += [attempt(method) for method in _shortlist(problem, pay) if method not in tried]
+    if len(entrants) == 1:
+        return entrants[0]
+    if not pay.winnable:  # where there is a goal, a slow way to it may be the best
+        steps = min(steps, 150 if quick else 250)
+    return entrants[race(problem, [policy for _, policy in entrants], params, starts, steps, seed, quick)]
+
+
+def _shortlist(problem: Problem, pay: Payoffs) -> list[Planner]:
+    """The methods that may suit, the cheapest to act with first."""
+    model = problem.model
+    states, actions = model.state_size, size(model.action_space)
+    smooth = isinstance(model.action_space, spaces.Box) and not pay.flat
+    noisy = len(problem.survey.noise_rows) > 0
+    seeking = pay.flat and not pay.survival
+    small = states + actions <= 12
+    methods: list[tuple[Planner, bool]] = [
+        (LQRPlanner(), smooth),
+        (FeedbackPlanner(), not seeking and states * actions <= 24),
+        (GridPlanner(), actions <= 2 and states <= (3 if noisy else 2)),
+        (ILQRPlanner(explore=small), smooth),
+        (ShootingPlanner(), (small or not smooth) and (noisy or not seeking)),
+        (SearchPlanner(), not smooth or (small and pay.winnable)),
+    ]
+    return [method for method, suits in methods if suits]
+
+
+def _matches_search(
+    problem: Problem,
+    params: np.ndarray,
+    policy: Policy,
+    starts: np.ndarray,
+    margin: float,
+    rng: np.random.Generator,
+) -> bool:
+    """Whether, without noise, a policy earns within a share `margin` of what a brief search does."""
+    shortfall = stake = 0.0
+    for path in scout(problem, params, starts, rng):
+        play = partial(trial, problem, policy, params[:, :1], path.states[:1].T, seed=None)
+        played = play(steps=relevant_steps(problem))
+        if (
+            path.trusted < len(path.actions) and not played.terminated[0]
+        ):  # neither ends: compare like with like
+            path, played = path._replace(rewards=path.rewards[: path.trusted]), play(steps=path.trusted)
+        shortfall += path.value(problem.gamma) - played.returns[0]
+        stake += path._replace(rewards=np.abs(path.rewards)).value(problem.gamma)
+    return shortfall <= margin * stake

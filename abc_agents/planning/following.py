@@ -1,5 +1,6 @@
 """Turns a method that plans from one state into a policy, which follows each plan while it holds."""
 
+import zlib
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple
 
@@ -11,7 +12,7 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import wrap_angles
 from abc_envs.spaces import action_bounds
 
-_SPARE_PLANS = 64  # kept for callers that take turns between envs
+_SPARE = 64  # plans and answers kept for callers that take turns between envs
 _RELATED = 0.5  # a state this close to the expected one, in typical scales, may build on the plan
 
 
@@ -72,10 +73,11 @@ class PlanFollower:
         self._seed = int(rng.integers(2**32))
         self._periodic = problem.model.periodic
         self._scale, moved = state_scales(problem, params)
-        self._strictness = np.where(moved, 1.0, 100.0)  # no gain corrects for another goal or another time
+        self._leeway = self._scale * np.where(moved, 1.0, 0.01)  # no gain corrects for another goal or time
         self._fallback = problem.survey.starts[:, 0]
         self._low, self._high = action_bounds(problem.model.action_space)
-        self._plans: list[Plan] = []
+        self._plans: list[Plan] = []  # what is left of each
+        self._answers: dict[bytes, tuple[np.ndarray, Plan]] = {}  # to recent states, the oldest first
 
     def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         states = np.where(np.isfinite(inputs.T), inputs.T, self._fallback)
@@ -83,24 +85,37 @@ class PlanFollower:
         expected = np.array([plan.states[0] for plan in self._plans]).reshape(-1, states.shape[1]).T
         unused, followed = dict(enumerate(self._plans)), []
         for column, state in enumerate(states):
-            plan, distance = None, np.inf
+            earlier, error = None, np.ones_like(state)
             if self._plans:
-                errors = wrap_angles(state[:, None] - expected, self._periodic)
-                strays = np.abs(errors.T) / self._scale
-                distances = strays.max(axis=1)
+                errors = wrap_angles(state[:, None] - expected, self._periodic).T
+                distances = (np.abs(errors) / self._scale).max(axis=1)
                 nearest = int(distances.argmin())
                 if distances[nearest] < _RELATED:
-                    plan, distance = self._plans[nearest], (strays[nearest] * self._strictness).max()
+                    earlier, error = self._plans[nearest], errors[nearest]
                     unused.pop(nearest, None)
-            if plan is None or plan.trusted <= 0 or distance > plan.tolerance:
-                # With its own seed, the policy answers a new state in the same way every time.
-                plan = self._solve(state, plan, np.random.default_rng([self._seed, 0 if plan is None else 1]))
-                actions[:, column] = plan.actions[0]
-            elif plan.gains is None:
-                actions[:, column] = plan.actions[0]
-            else:
-                actions[:, column] = plan.actions[0] + plan.gains[0] @ errors[:, nearest]
+            # The same question gets the same answer, unless a plan foresaw it and has to move on.
+            answer = self._answers.pop(key := state.tobytes(), None)
+            if answer is None or not error.any():
+                answer = self._answer(state, earlier, error)
+            actions[:, column], plan = self._answers[key] = answer
             if len(plan.actions) > 1:
                 followed.append(plan.after(1))
-        self._plans = followed + list(unused.values())[:_SPARE_PLANS]
+        self._plans = followed + list(unused.values())[:_SPARE]
+        while len(self._answers) > len(states) + _SPARE:
+            del self._answers[next(iter(self._answers))]
         return np.minimum(np.maximum(actions, self._low), self._high)
+
+    def _answer(self, state: np.ndarray, earlier: Plan | None, error: np.ndarray) -> tuple[np.ndarray, Plan]:
+        """An action and the plan that it starts, for a state that is `error` away from an earlier plan."""
+        if (
+            earlier is None
+            or earlier.trusted <= 0
+            or (np.abs(error) > earlier.tolerance * self._leeway).any()
+        ):
+            # Seeded by the state, so that the answer does not depend on how many plans came before.
+            plan = self._solve(
+                state, earlier, np.random.default_rng([self._seed, zlib.crc32(state.tobytes())])
+            )
+            return plan.actions[0], plan
+        correction = 0.0 if earlier.gains is None else earlier.gains[0] @ error
+        return earlier.actions[0] + correction, earlier

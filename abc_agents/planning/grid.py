@@ -16,6 +16,7 @@ from abc_agents.codec import saveable
 from abc_agents.planning.cells import Thinner
 from abc_agents.planning.lattice import Lattice, place_nodes
 from abc_agents.planning.scenarios import (
+    RUNAWAY,
     Scenarios,
     action_menu,
     relevant_steps,
@@ -23,12 +24,15 @@ from abc_agents.planning.scenarios import (
     scenarios,
     start_states,
 )
+from abc_agents.planning.search import scout
 from abc_agents.planning.trials import trial
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import wrap_angles
 from abc_envs.spaces import size
+
+_BACKUPS_PER_NODE = 24  # actions times cases; a model that needs more gets fewer nodes
 
 
 @saveable
@@ -62,9 +66,12 @@ class GridPlanner:
 
     Attributes:
         nodes: About how many the final grid has.
+        guided: Whether to search for a few good paths first, and crowd nodes along those too. Without
+            them, a small goal in a large region can fall between the nodes.
     """
 
-    nodes: int = 40_000
+    nodes: int = 32_000
+    guided: bool = True
 
     def check(self, problem: Problem) -> None:
         model = problem.model
@@ -82,19 +89,31 @@ class GridPlanner:
         steps, seed = relevant_steps(problem), int(rng.integers(2**32))
         explored = _explore(problem, params, rng)
         cases = scenarios(problem, params, 2 if quick else 4, 1, rng)
-        visited = None
+        per_node = action_menu(problem.model.action_space, _levels(problem)).shape[1] * cases.params.shape[1]
+        nodes = min(self.nodes, self.nodes * _BACKUPS_PER_NODE // per_node)
+        starts = start_states(problem, params, 64, rng)
+        paths = scout(problem, params, starts[:, : 2 if quick else 4], rng) if self.guided else []
+        guide = [(np.vstack([path.states[: path.trusted + 1] for path in paths]).T, 1.5)] if paths else []
+        focus = [(np.hstack(explored[:8]), 0.5), *guide]
         for share in (0.04, 0.08) if quick else (0.04, 0.15, 1.0):
-            lattice = _lattice(problem, share * self.nodes, explored, visited)
+            lattice = _lattice(problem, share * nodes, explored, focus)
             policies = list(_iterate(problem, lattice, cases, steps))
-            if share < 1.0:
+            if share < 1.0:  # only to show the way, for which half the steps ahead will do
                 policies = policies[-2:][:1]
             # A policy has no clock, and the farthest-sighted may dawdle past the step limit. So each is
             # tried, with a little time kept in hand.
-            starts, limit = start_states(problem, params, 64, rng), steps - steps // 8
-            trials = [trial(problem, policy, params, starts, limit, seed) for policy in policies]
+            trials = [trial(problem, policy, params, starts, steps - steps // 8, seed) for policy in policies]
             best = max(range(len(trials)), key=lambda i: (trials[i].returns.mean(), i))
-            visited = wrap_angles(trials[best].visited, lattice.periodic)
+            focus = [(trials[best].visited, 2.0), *guide]
         return policies[best]
+
+
+def _levels(problem: Problem) -> int:
+    """How many levels of each entry of a Box to try, which is fewer in more dimensions; 0 for a Discrete."""
+    space = problem.model.action_space
+    if isinstance(space, spaces.Discrete):
+        return 0
+    return {2: 33, 3: 9}.get(problem.model.state_size + size(space), 5)
 
 
 def _explore(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
@@ -103,8 +122,8 @@ def _explore(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> 
     menu = action_menu(model.action_space, 3)
     thin = Thinner(96, model.periodic, model.state_size)
     states = start_states(problem, params, 256, rng)
-    clouds = [states]
-    for _ in range(min(problem.horizon, 256)):
+    clouds, extent = [states], 0.0
+    for step in range(1, min(problem.horizon, 256) + 1):
         states = np.repeat(states, menu.shape[1], axis=1)
         draw = params[:, rng.integers(params.shape[1]), None]
         states, _, terminated = safe_step(
@@ -114,18 +133,22 @@ def _explore(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> 
         states = states[:, thin(states, np.where(terminated, -np.inf, 0.0))]
         if not states.size:
             break
-    return [wrap_angles(cloud, model.periodic) for cloud in clouds]
+        if step % 32 == 0:
+            before, extent = extent, np.ptp(wrap_angles(np.hstack(clouds), model.periodic), axis=1)
+            if (extent <= 1.01 * before).all():
+                break
+    return clouds
 
 
 def _lattice(
-    problem: Problem, nodes: float, explored: list[np.ndarray], visited: np.ndarray | None
+    problem: Problem, nodes: float, explored: list[np.ndarray], focus: list[tuple[np.ndarray, float]]
 ) -> Lattice:
-    """A lattice over the explored region, finest where a policy went, or else near the starts."""
+    """A lattice over the explored region, finest near the `focus`: sets of states, with their weights."""
     model = problem.model
     count = int(np.clip(nodes ** (1 / max(model.state_size, 1.6)), 4, None))
-    reachable, likely = np.hstack(explored), np.hstack(explored[:8]) if visited is None else visited
+    focus = [(wrap_angles(states, model.periodic), weight) for states, weight in focus]
     axes = []
-    for row, values in enumerate(reachable):
+    for row, values in enumerate(wrap_angles(np.hstack(explored), model.periodic)):
         if row in model.periodic:
             values = np.linspace(-np.pi, np.pi, 4 * count)
         distinct = np.unique(values)
@@ -133,19 +156,15 @@ def _lattice(
             axes.append(distinct)
         else:
             values = distinct[np.linspace(0, len(distinct) - 1, 1025).astype(int)]
-            focus = 0.5 if visited is None else 2.0
-            axes.append(
-                place_nodes(count, [(values, 0.6, 1.0), (values, 0.4, 0.0), (likely[row], focus, 0.6)])
-            )
+            crowds = [(states[row], weight, 0.6) for states, weight in focus]
+            axes.append(place_nodes(count, [(values, 0.6, 1.0), (values, 0.4, 0.0), *crowds]))
     return Lattice.of(axes, model.periodic)
 
 
 def _iterate(problem: Problem, lattice: Lattice, cases: Scenarios, steps: int) -> Iterator[GridPolicy]:
     """The policies that look an eighth, a quarter, a half and all of `steps` ahead, until they settle."""
-    space, nodes = problem.model.action_space, lattice.nodes()
-    levels = 0 if isinstance(space, spaces.Discrete) else 33 if len(nodes) == 1 == size(space) else 9
-    levels = min(levels, 5) if len(nodes) + size(space) > 3 else levels
-    menu, count = action_menu(space, levels), cases.params.shape[1]
+    nodes, levels = lattice.nodes(), _levels(problem)
+    menu, count = action_menu(problem.model.action_space, levels), cases.params.shape[1]
     after, rewards, terminated = safe_step(
         problem,
         np.repeat(nodes, menu.shape[1] * count, axis=1),
@@ -160,7 +179,7 @@ def _iterate(problem: Problem, lattice: Lattice, cases: Scenarios, steps: int) -
     strides = lattice.strides
     values, previous = np.zeros((2, len(rewards) + strides.sum() + 1))
     # Without any discount, a goal would be worth as much later as now.
-    gamma = min(problem.gamma, 1.0 - 0.01 / problem.horizon)
+    gamma = min(problem.gamma, 1.0 - 0.01 / steps)
     q = np.empty_like(rewards)
     for sweep in range(1, steps + 1):
         values, previous = previous, values
@@ -168,9 +187,10 @@ def _iterate(problem: Problem, lattice: Lattice, cases: Scenarios, steps: int) -
         settled = False
         if sweep % 16 == 0:
             change = (values - previous)[: len(q)]
-            settled = np.ptp(change) <= 1e-7 * problem.survey.reward_scale
+            settled = np.ptp(change) <= 1e-5 * problem.survey.reward_scale
         if settled or sweep in (steps // 8, steps // 4, steps // 2, steps):
-            yield GridPolicy(lattice, (q - values[: len(q), None]).astype(np.float32), menu, levels)
+            advantages = np.maximum(q - values[: len(q), None], -RUNAWAY)
+            yield GridPolicy(lattice, advantages.astype(np.float32), menu, levels)
         if settled:
             return
 

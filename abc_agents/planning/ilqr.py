@@ -88,17 +88,18 @@ def _solve(
     earlier: Plan | None,
     rng: np.random.Generator,
 ) -> Plan:
+    guesses: list[Plan] = []
     if earlier is not None:
         resting = paths.stay(state, earlier)
         if resting is not None:
             return resting
-        resumed = paths.resume(state, earlier)
-        guesses = [resumed]
-        if len(resumed.actions) < len(earlier.actions) - 2:  # it has probably run into something
-            guesses.append(paths.hold(state))
-        iterations //= 4
-    else:
-        guesses = [paths.hold(state), *(explore(state, None, rng) for explore in explorers)]
-        if explorers:
-            guesses = [paths.improve(guess, iterations // 4) for guess in guesses]
+        resumed = paths.improve(paths.resume(state, earlier), iterations // 4)
+        # Only a path that ends the episode may have run into something. Noise causes such replanning
+        # at nearly every step, so looking for another way waits for the plan's turn to be renewed.
+        if len(resumed.actions) == paths.steps or earlier.trusted > 0:
+            return resumed
+        guesses.append(resumed)
+    guesses += [paths.hold(state), *(explore(state, None, rng) for explore in explorers)]
+    if len(guesses) > 1:
+        guesses = [paths.improve(guess, iterations // 4) for guess in guesses]
     return paths.improve(max(guesses, key=lambda guess: guess.value(paths.problem.gamma)), iterations)

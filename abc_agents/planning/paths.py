@@ -60,12 +60,16 @@ class PathOptimiser:
         return max(plans, key=lambda plan: plan.value(self.problem.gamma))
 
     def resume(self, state: np.ndarray, earlier: Plan) -> Plan:
-        """Follow an earlier path from `state`. Its short-sighted end gives way to standing still."""
+        """Follow an earlier path from `state`. Its short-sighted end gives way to a regulator."""
         assert earlier.gains is not None
         last = min(max(len(earlier.actions) - self.steps // 4, self.steps // 3, 1), len(earlier.actions)) - 1
         times = np.minimum(np.arange(self.steps), last)
-        actions = earlier.actions[times]
-        return self._play(state, earlier.states[times], actions, 0.0 * actions, earlier.gains[times])
+        actions, gains = earlier.actions[times], earlier.gains[times]
+        changes = np.zeros_like(actions)
+        changes[last:], gains[last:] = self._regulate(
+            earlier.states[last], actions[last], self.steps - last, 1e-3
+        )
+        return self._play(state, earlier.states[times], actions, changes, gains)
 
     def improve(self, plan: Plan, iterations: int) -> Plan:
         """A path from the same state that earns at least as much."""

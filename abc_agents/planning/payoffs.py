@@ -20,6 +20,7 @@ class Payoffs(NamedTuple):
         prize: The most that an ending paid, or 0 if that is more.
         bar: An ending that pays this much is a success, and one that pays less is a failure.
         perilous: Whether there were failures.
+        winnable: Whether there were successes.
         goal: The mean and the standard deviation of the states of success, each of shape (state size, 1),
             if those lie in one small region.
     """
@@ -29,7 +30,13 @@ class Payoffs(NamedTuple):
     prize: float
     bar: float
     perilous: bool
+    winnable: bool
     goal: tuple[np.ndarray, np.ndarray] | None
+
+    @property
+    def survival(self) -> bool:
+        """Whether all there is to do is not to fail."""
+        return self.flat and self.perilous and self.rate >= 0 and not self.winnable
 
 
 def payoffs(problem: Problem, params: np.ndarray) -> Payoffs:
@@ -50,16 +57,17 @@ def payoffs(problem: Problem, params: np.ndarray) -> Payoffs:
     least, rate = float(going_on.min()), float(going_on.max())
     bar = least if rate < 0 else np.nextafter(rate, np.inf)
     perilous = (terminated & (rewards < bar) & (rewards != ruin(problem))).any()
-    prize = float(rewards.max(where=terminated, initial=0.0))
+    prize = rewards.max(where=terminated, initial=0.0)
 
     # A few hits say nothing of a goal's size, so look again around them, or else farther afield.
     goal, reached = None, after[:, terminated & (rewards >= bar)]
-    for _ in range(2 if least == rate or reached.size else 0):
+    for _ in range(2):
         after, rewards, terminated = probe(around(reached, 1.0) if reached.size else around(known, 3.0))
         reached = np.hstack([reached, after[:, terminated & (rewards >= bar)]])
+        prize = rewards.max(where=terminated, initial=prize)
     if reached.size:
         offsets = wrap_angles(reached - reached[:, :1], model.periodic)
         widths = offsets.std(axis=1, keepdims=True) + 0.01 * scale
         if (widths < 0.25 * scale).any():
             goal = reached[:, :1] + offsets.mean(axis=1, keepdims=True), widths
-    return Payoffs(least == rate, rate, prize, float(bar), bool(perilous), goal)
+    return Payoffs(least == rate, rate, float(prize), float(bar), bool(perilous), reached.size > 0, goal)

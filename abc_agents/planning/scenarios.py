@@ -109,7 +109,7 @@ def safe_step(
 ) -> Outcome:
     """A step in which a breakdown of the model ends the episode at zero, with the `ruin` as its reward."""
     after, rewards, terminated = outcome = problem.model.step(states, actions, params, noise)
-    if abs(after.sum() + rewards.sum()) < RUNAWAY:
+    if np.abs(after).max() < RUNAWAY and np.abs(rewards).max() < RUNAWAY:
         return outcome
     sound = (np.abs(after) < RUNAWAY).all(axis=0) & (np.abs(rewards) < RUNAWAY)
     return Outcome(np.where(sound, after, 0.0), np.where(sound, rewards, ruin(problem)), terminated | ~sound)
@@ -118,11 +118,9 @@ def safe_step(
 def ruin(problem: Problem) -> float:
     """A return below that of any episode like the survey's."""
     low, high = problem.survey.reward_range
-    return -2.0 * problem.horizon * (max(abs(low), abs(high)) or 1.0)
+    return -2.0 * relevant_steps(problem) * min(max(abs(low), abs(high)) or 1.0, RUNAWAY)
 
 
 def relevant_steps(problem: Problem) -> int:
-    """The horizon, or how long the discount takes to fall below 1%, if that is sooner."""
-    if problem.gamma >= 1.0:
-        return problem.horizon
-    return min(problem.horizon, int(5.0 / (1.0 - problem.gamma)))
+    """The horizon, or how long the discount takes to fall below 1%, and never more than 2,000 steps."""
+    return min(problem.horizon, int(5.0 / max(1.0 - problem.gamma, 0.0025) + 0.5))

@@ -31,7 +31,7 @@ class SearchPlanner:
         lookahead: The greatest depth. Where rewards vary from step to step, half of it is enough.
     """
 
-    branches: int = 4000
+    branches: int = 5000
     lookahead: int = 500
 
     def check(self, problem: Problem) -> None:
@@ -68,6 +68,12 @@ class SearchPlanner:
                 steps, branches = min(steps, _SHORT), branches // 8
         actions = search.best_actions(state, max(1, steps), branches, rng)
         return trace(problem, params, state, actions, max(2, steps // 2))
+
+
+def scout(problem: Problem, params: np.ndarray, starts: np.ndarray, rng: np.random.Generator) -> list[Plan]:
+    """A fair path from each start, found with little effort."""
+    solve = SearchPlanner(branches=900).solver(problem, params)
+    return [solve(start, None, rng) for start in starts.T]
 
 
 class _Search:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from abc_agents.codec import is_saveable
-from abc_agents.planning.scenarios import relevant_steps, safe_step
+from abc_agents.planning.scenarios import safe_step
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.problem import Problem
@@ -20,15 +20,15 @@ class Trial(NamedTuple):
 
 
 def trial(
-    problem: Problem, policy: Policy, params: np.ndarray, starts: np.ndarray, steps: int, seed: int
+    problem: Problem, policy: Policy, params: np.ndarray, starts: np.ndarray, steps: int, seed: int | None
 ) -> Trial:
-    """Play a policy that reads states from each start. Trials with one seed share their noise."""
-    world, own = np.random.default_rng(seed).spawn(2)
+    """Play a policy that reads states from each start. `seed` fixes the noise, and None turns it off."""
+    world, own = np.random.default_rng(seed or 0).spawn(2)
     states, episodes = starts, starts.shape[1]
     params = params[:, np.arange(episodes) % params.shape[1]]
     returns, live, visited = np.zeros(episodes), np.arange(episodes), [states]
     for t in range(steps):
-        noise = step_noise(problem.model, episodes, world)
+        noise = None if seed is None else step_noise(problem.model, episodes, world)
         states, rewards, terminated = safe_step(
             problem, states, policy.act(states, own), params, None if noise is None else noise[:, live]
         )
@@ -42,14 +42,19 @@ def trial(
 
 
 def race(
-    problem: Problem, policies: list[Policy], params: np.ndarray, starts: np.ndarray, seed: int, quick: bool
+    problem: Problem,
+    policies: list[Policy],
+    params: np.ndarray,
+    starts: np.ndarray,
+    steps: int,
+    seed: int,
+    quick: bool,
 ) -> int:
     """The index of the first policy that is about as good as the best.
 
     Policies that plan as they act are costly to try, so a heat of two episodes removes the clear losers,
     and a quick race ends there. The final has four more.
     """
-    steps = min(relevant_steps(problem), 150 if quick else 250)
     returns = {
         i: trial(problem, each, params, starts[:, :2], steps, seed).returns for i, each in enumerate(policies)
     }
