@@ -64,25 +64,25 @@ def plain_model(**values: float) -> Step:
 
 
 def uct_steps(problem: Problem, episodes: int) -> int:
-    """Play 200 steps of some episodes side by side, and count the model steps of their searches."""
+    """Make 400 decisions, in some episodes side by side, and count the model steps of their searches."""
     params, rng = problem.prior.median[:, None], np.random.default_rng(0)
     policy = UCT(box=BOX).plan(problem, params, rng)
     states = np.tile(np.array(START)[:, None], episodes)
-    for _ in range(200):
+    for _ in range(400 // episodes):
         states = problem.model.step(states, policy.act(states, rng), params).states
     return policy.model_steps
 
 
 def pouct_steps(step: Step) -> int:
     """The same for POUCT. Its rollouts cannot end, so every one of their steps counts as a model step."""
-    actions, seen = [pomdp_py.SimpleAction(a) for a in (0, 1)], pomdp_py.SimpleObservation(0)
+    actions, seen = [pomdp_py.SimpleAction(a) for a in "01"], pomdp_py.SimpleObservation(0)
     choices, steps = np.random.default_rng(0).integers(2, size=4096).tolist(), 0
 
     class Model(pomdp_py.BlackboxModel):
         def sample(self, state: Any, action: Any) -> tuple[Any, ...]:
             nonlocal steps
             steps += 1
-            after, reward, terminated = step(state.data, action.name)
+            after, reward, terminated = step(state.data, int(action.name))
             return state if terminated else pomdp_py.SimpleState(after), seen, reward * (not terminated), 1
 
     class Rollouts(pomdp_py.RolloutPolicy):
