@@ -48,8 +48,3 @@ class Canvas:
     def disc(self, centre: Point, radius: float, colour: Colour) -> None:
         """Fill a circle."""
         self.line(centre, centre, radius, colour)
-
-    def box(self, low: Point, high: Point, colour: Colour) -> None:
-        """Fill the rectangle between two corners."""
-        across = np.maximum(low[0] - self.x, self.x - high[0])
-        self.paint(np.maximum(across, np.maximum(low[1] - self.y, self.y - high[1])), colour)
