@@ -15,8 +15,10 @@ from abc_envs.hidden import make_with_physics, usual_physics
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="abc-agents", description=__doc__)
-    parser.add_argument("task", nargs="?", default="Pendulum-v1", choices=sorted(set(MODELS) & set(gym.registry)), metavar="task",
-                        help="one of %(choices)s (default: %(default)s)")  # fmt: skip
+    tasks = sorted(MODELS.keys() & gym.registry.keys())
+    parser.add_argument(
+        "task", nargs="?", default="Pendulum-v1", choices=tasks, metavar="task", help="%(choices)s"
+    )
     parser.add_argument(
         "--steps", type=_positive, default=100, help="real steps to learn from (default: 100)"
     )

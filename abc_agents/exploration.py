@@ -114,6 +114,10 @@ class Explorer:
             [self.runs[env].act(observation, rng) for env, observation in enumerate(observations)]
         )
 
+    def adopt(self, particles: Particles | None, fitted_at: int) -> None:
+        """Draw from this posterior from now on, and plan afresh, as a loaded agent must."""
+        self.particles, self.fitted_at, self._latest = particles, fitted_at, None
+
     def episodes(self) -> History:
         """The episodes in progress."""
         return [run.episode(self.frozen) for run in self.runs.values() if run.steps]

@@ -178,8 +178,7 @@ class ABCThompson(Agent):
         self._data_grew(1)
 
     def _finish(self) -> None:
-        explorer = self._bound()
-        explorer.particles, explorer.fitted_at = self.posterior.particles, self._steps
+        self._bound().adopt(self.posterior.particles, self._steps)
 
     def _data_grew(self, steps: int) -> None:
         self._steps += steps
@@ -244,7 +243,7 @@ class ABCThompson(Agent):
         explorer, saved = self._explorer, knowledge["signature"]
         if explorer is None or not explorer.problem.has_signature(saved):
             return  # under another simulator or prior, only the data still holds
-        explorer.particles, explorer.fitted_at = knowledge["exploring"]
+        explorer.adopt(*knowledge["exploring"])
         if knowledge["posterior"]:
             self._posterior = Posterior(self.problem, self.history, knowledge["posterior"], self._entropy)
         if knowledge["plans"] and not find_unsaved(knowledge["plans"]):

@@ -31,7 +31,7 @@ def _beyond_prior(fit: Fit, coordinates: Coordinates) -> list[Misfit]:
         return []
     gradient, information = fit.gradient[:size], fit.information[:size, :size]
     curvature = information + 0.1 * np.eye(size)
-    low, high = np.maximum(coordinates.low, -np.inf) - fit.point, coordinates.high - fit.point
+    low, high = coordinates.low - fit.point, coordinates.high - fit.point
     within, beyond = bounded_newton(curvature, gradient, low, high), -np.linalg.solve(curvature, gradient)
     gain = (beyond - within) @ curvature @ (beyond - within)
     if gain < special.chdtri(1, _FALSE_ALARMS):

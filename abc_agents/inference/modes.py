@@ -28,6 +28,7 @@ class Fit:
         gradient: Of `loss`, by the point and then by the free levels.
         information: Fisher's, in the same order.
         scores: Each time's share of the gradient by the point, shape (times, unknown).
+        confinement: Precision that each coordinate gets from thresholds, which no slope shows.
     """
 
     point: np.ndarray
@@ -39,6 +40,7 @@ class Fit:
     gradient: np.ndarray
     information: np.ndarray
     scores: np.ndarray
+    confinement: np.ndarray | float = 0.0
 
     @property
     def objective(self) -> float:

@@ -87,9 +87,7 @@ def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.
         return fit
     moved = search.linearise([(middle, fit.levels)])[0]
     fit = moved if moved and moved.loss < fit.loss + _FLAT else fit
-    information = fit.information.copy()
-    information[:size, :size] += np.diag(9.0 / widths**2)
-    return replace(fit, information=information)
+    return replace(fit, confinement=9.0 / widths**2)
 
 
 def roughness(search: Search, fit: Fit, budget: float) -> float:

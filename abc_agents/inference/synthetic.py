@@ -115,7 +115,7 @@ class SyntheticLikelihood:
 
 def _trust(fit: Fit, steps: int, misfits: list[Misfit], roughness: float) -> float:
     """The power to which the likelihood is raised. Each reason for doubt lowers it."""
-    power = min(_POWER, 1 / fit.overdispersion())
+    power = 1 / max(1 / _POWER, fit.overdispersion())
     # Noise levels are estimates too, which matters while steps are few.
     spare = max(steps - len(fit.point), 1)
     power *= spare / (spare + 3)

@@ -8,6 +8,8 @@ import numpy as np
 from gymnasium import spaces
 from scipy import stats
 
+from abc_agents import ABCThompson
+from abc_agents.inference.posterior import Posterior
 from abc_envs import MODELS, Simulator, SimulatorEnv
 from abc_envs.classic import pendulum
 from abc_envs.prior import around
@@ -89,6 +91,14 @@ class Regime:
             episodes.append(self._episode(env, left, rng))
             left -= len(episodes[-1][1])
         return truth, episodes
+
+    def infer(self, seed: int, with_rewards: bool = False) -> tuple[dict[str, float], Posterior]:
+        """A trial's truth, and the default posterior. Exact rewards would give away the noisy state."""
+        truth, episodes = self.trial(seed)
+        agent = ABCThompson(simulator=self.simulator, prior=self.prior, seed=seed)
+        for observations, actions, rewards, terminated in episodes:
+            agent.observe(observations, actions, rewards if with_rewards else None, terminated)
+        return truth, agent.posterior
 
     def _episode(self, env: SimulatorEnv, limit: int, rng: np.random.Generator) -> Episode:
         space = self.simulator.action_space

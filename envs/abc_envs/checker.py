@@ -91,7 +91,7 @@ def _compare_with_python(
         python, compiled = np.r_[after, reward], np.r_[states[t + 1], record[t, 0]]
         if not np.allclose(python, compiled, rtol=1e-5, atol=1e-8):
             raise SimulatorError(
-                f"From {states[t]} with action {action}, `step` gives the state and reward {python} in Python "
+                f"From {states[t]} with action {action}, the state and reward are {python} in Python "
                 f"but {compiled} compiled. Look for integer powers or changing globals."
             )
 

@@ -80,6 +80,13 @@ class Prior(Mapping[str, Belief]):
         return self.quantiles(rng.uniform(1e-12, 1.0, (len(self.unknown), n)))
 
 
+def _is_unfrozen(belief: Belief) -> bool:
+    """Whether it is a family, such as `stats.norm`, that has not been given its arguments."""
+    return bool(getattr(belief, "numargs", 0)) or belief is getattr(
+        stats, str(getattr(belief, "name", "")), None
+    )
+
+
 def _median(name: str, belief: Belief) -> float:
     if not (isinstance(name, str) and name.isidentifier()) or keyword.iskeyword(name) or name[0] == "_":
         raise ValueError(
@@ -88,7 +95,7 @@ def _median(name: str, belief: Belief) -> float:
         )
     if isinstance(belief, Real):
         median: Any = float(belief)
-    elif hasattr(belief, "ppf") and not getattr(belief, "numargs", 0):
+    elif hasattr(belief, "ppf") and not _is_unfrozen(belief):
         median = belief.ppf(0.5)
     else:
         raise TypeError(

@@ -1,0 +1,98 @@
+"""Logged data, in the forms that users hold it."""
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+from stable_baselines3 import DQN, SAC
+from stable_baselines3.common.env_util import make_vec_env
+
+from abc_agents import ABCThompson
+from tests.systems import SPRING, SPRING_TRUTH, spring_log
+
+OBSERVATIONS, ACTIONS, REWARDS, _ = (np.asarray(part, dtype=float) for part in spring_log(30))
+FRAME = pd.DataFrame(OBSERVATIONS, columns=["x", "v"], index=range(500, 531)).assign(u=[*ACTIONS[:, 0], None])
+
+
+def agent():
+    return ABCThompson(simulator=SPRING, seed=0)
+
+
+@pytest.mark.parametrize(
+    ("observations", "actions"),
+    [
+        (OBSERVATIONS.tolist(), ACTIONS.tolist()),
+        (list(map(tuple, OBSERVATIONS)), ACTIONS[:, 0].tolist()),
+        (np.asfortranarray(OBSERVATIONS), ACTIONS[:, 0]),
+        (FRAME[["x", "v"]], FRAME["u"].iloc[:-1]),
+        (FRAME[["x", "v"]].convert_dtypes(), FRAME[["u"]].convert_dtypes().iloc[:-1]),
+        (pd.Series(list(OBSERVATIONS)), FRAME["u"].iloc[:-1].astype(str)),
+    ],
+)
+def test_every_form_gives_the_same_posterior(observations, actions):
+    expected = agent().observe(OBSERVATIONS, ACTIONS).posterior.mean()
+    assert (
+        agent().observe(observations, actions).posterior.mean()
+        == expected
+        == pytest.approx(SPRING_TRUTH, 1e-3)
+    )
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((OBSERVATIONS[:-1], ACTIONS), "30 observations and 30 actions.*leave out the last"),
+        ((OBSERVATIONS.T, ACTIONS), "Transpose"),
+        ((FRAME, ACTIONS), r"2 number\(s\), but have shape \(31, 3\)"),
+        ((FRAME[["x", "v"]], FRAME["u"]), "Row 30 of the actions"),
+        ((np.ma.masked_greater(OBSERVATIONS, 0), ACTIONS), "Row 0 of the observations"),
+        ((OBSERVATIONS, ACTIONS * 100), "Row 0 of the actions.*simulator's units"),
+        ((OBSERVATIONS, ["0,5"] * 30), "must be numbers.*0,5"),
+        ((OBSERVATIONS, ACTIONS, REWARDS[1:]), "as many rewards"),
+        ((OBSERVATIONS, ACTIONS, REWARDS, np.arange(30) == 7), "row 7.*once for each episode"),
+        ((np.broadcast_to(0.0, (10**10, 2)), ACTIONS), "10,000,000 steps"),
+        ((OBSERVATIONS,), "observations and actions, or one SB3 ReplayBuffer"),
+    ],
+)
+def test_bad_logs_are_explained_and_nothing_is_lost(arguments, message):
+    learner = agent().observe(OBSERVATIONS, ACTIONS)
+    with pytest.raises((ValueError, TypeError), match=message):
+        learner.observe(*arguments)
+    assert [len(episode) for episode in learner.history] == [30]
+
+
+def test_logs_are_copied_and_add_up():
+    observations = OBSERVATIONS.copy()
+    learner = agent().observe(observations[:3], ACTIONS[:2])
+    before = np.ptp(learner.posterior.interval()["k"])
+    observations[:] = 0
+    learner.observe(OBSERVATIONS[2:], ACTIONS[2:], REWARDS[2:])
+    assert np.array_equal(learner.history[0].observations, OBSERVATIONS[:3])
+    assert np.ptp(learner.posterior.interval()["k"]) < before / 100
+
+
+def test_it_needs_a_simulator():
+    with pytest.raises(ValueError, match="no simulator yet"):
+        ABCThompson().observe(OBSERVATIONS, ACTIONS)
+
+
+def test_a_wrapped_around_sac_buffer_with_scaled_actions():
+    env = make_vec_env("Pendulum-v1", 2, seed=0, env_kwargs={"g": 14.0})
+    sac = SAC("MlpPolicy", env, buffer_size=300, learning_starts=10**6, seed=0).learn(440).learn(40)
+    learner = ABCThompson(simulator="Pendulum-v1", prior={"l": 1.0}, seed=0).observe(sac.replay_buffer)
+    assert [len(episode) for episode in learner.history] == [110, 20, 20] * 2
+    assert not any(episode.terminated for episode in learner.history)
+    assert [learner.posterior.mean()[name] for name in "gm"] == pytest.approx([14.0, 1.0], rel=1e-3)
+
+
+@pytest.mark.parametrize("compact", [False, True])
+def test_a_dqn_buffer_with_endings(compact):
+    options = {
+        "optimize_memory_usage": compact,
+        "replay_buffer_kwargs": {"handle_timeout_termination": False},
+    }
+    dqn = DQN("MlpPolicy", gym.make("CartPole-v1"), buffer_size=100, learning_starts=10**6, seed=0, **options)
+    learner = ABCThompson(simulator="CartPole-v1", seed=0).observe(dqn.learn(152).replay_buffer)
+    assert any(episode.terminated for episode in learner.history) != compact
+    assert learner.posterior.mean()["length"] == pytest.approx(0.5, rel=1e-3)
+    assert not learner.posterior.particles.diagnostics["outliers"]

@@ -1,0 +1,90 @@
+"""What users are told about their own simulators and priors."""
+
+import math
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+from gymnasium.utils.env_checker import check_env
+from scipy import stats
+
+from abc_agents import ABCThompson, check_simulator, register
+from abc_envs import MODELS
+from abc_envs.trial import SimulatorError
+from tests.systems import SPRING, SPRING_PRIOR, simulator_of, spring_step
+
+
+def test_a_misspelt_parameter_lists_the_valid_names():
+    with pytest.raises(ValueError, match=r"'gravty'.*Did you mean 'gravity'.*masscart, masspole"):
+        ABCThompson(gym.make("CartPole-v1"), prior={"gravty": stats.uniform(5, 10)})
+
+
+@pytest.mark.parametrize(
+    ("prior", "message"),
+    [
+        ({"m": (0.5, 2.0)}, "frozen scipy.stats distribution"),
+        ({"m": stats.norm}, "frozen scipy.stats distribution"),
+        ({"m": stats.loguniform}, "frozen scipy.stats distribution"),
+        ({"m": stats.uniform(2, -1)}, "median nan"),
+        ({"m": stats.norm([1, 2], 1)}, "one finite number"),
+        ({"m": math.nan}, "median nan"),
+        ({"lambda": 1.0}, "identifier"),
+    ],
+)
+def test_bad_priors_are_explained(prior, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        simulator_of(spring_step, prior)
+
+
+@pytest.mark.parametrize(
+    "space", [spaces.MultiDiscrete([2, 2]), spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(0, 3, (1,), int)]
+)
+def test_unsupported_action_spaces_are_refused_at_once(space):
+    with pytest.raises((TypeError, ValueError), match="action space"):
+        simulator_of(spring_step, {}, action_space=space)
+
+
+@pytest.mark.parametrize(
+    ("step", "options", "message"),
+    [
+        (lambda s, a, p, z: (s, 0.0, False, False, {}), {}, r"must return \(state, reward, terminated\)"),
+        (lambda s, a, p, z: (s[0], 0.0, False), {}, "flat tuple"),
+        (lambda s, a, p, z: ((s[0], 1.0), 0.0, False), {}, "state of 1 numbers"),
+        (lambda s, a, p: (s, 0.0, False), {}, r"step\(state, action, params, noise\)"),
+        (lambda s, a, p, z: ((z[3],), 0.0, False), {}, "as many draws"),
+        (lambda s, a, p, z: ((p.mass,), 0.0, False), {}, "mass"),
+        (lambda s, a, p, z: (s, 0.0, False), {"observed": 3}, r"shape \(3,\)"),
+        (lambda s, a, p, z: (s, 0.0, False), {"periodic": [2]}, "periodic"),
+        (lambda s, a, p, z: ((np.random.normal(),), 0.0, False), {}, "randomness from `noise`"),  # noqa: NPY002
+        (lambda s, a, p, z: ((math.nan,), 0.0, False), {}, "NaN"),
+    ],
+)
+def test_the_checker_explains_mistakes(step, options, message):
+    with pytest.raises(SimulatorError, match=message):
+        check_simulator(simulator_of(step, {}, **options))
+
+
+def test_the_checker_names_a_parameter_without_effect():
+    with pytest.warns(UserWarning, match="'spare' had no effect") as caught:
+        check_simulator(simulator_of(spring_step, SPRING_PRIOR | {"spare": stats.norm()}, 2))
+    assert len(caught) == 1
+
+
+@pytest.mark.parametrize(
+    "simulator", [SPRING, MODELS["Acrobot-v1"], MODELS["CartPole-v1"], MODELS["Pendulum-v1"]]
+)
+def test_sound_simulators_pass_in_silence(simulator):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert check_simulator(simulator) is None
+
+
+@pytest.mark.filterwarnings("ignore:.*infinity")
+def test_one_call_registers_an_env_and_its_model():
+    register("tests/Spring-v0", SPRING, max_episode_steps=30)
+    env = gym.make("tests/Spring-v0", k=3.0)
+    check_env(env.unwrapped)
+    assert gym.make_vec("tests/Spring-v0", 3).reset(seed=0)[0].shape == (3, 2)
+    assert ABCThompson(seed=0).learn(env, 40).posterior.mean()["k"] == pytest.approx(3.0, rel=1e-3)
