@@ -26,6 +26,7 @@ from abc_agents.bandit.user_pool import UserPool, list_policies
 from abc_agents.real_env import Step, Task
 from abc_agents.simulation.model import build_model
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
+from abc_agents.thompson import ABCThompson
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -39,7 +40,7 @@ class BCRActorCritic(Agent):
         policies: A list of SB3-style models and `observation -> action` functions, or the paper's
             `SigmoidPolicies`. By default, a pool of linear policies that grows.
         pull: How long a chosen policy keeps control: "auto", "episode" or a number of steps.
-        critic: The paper's `GaussianCritic`, which is told its prior and the noise. By default both are learned.
+        critic: The paper's `GaussianCritic`, told its prior and the noise. By default both are learned.
         temperature: Multiplies the spread of the critic's draws; 1 is the Bayesian control rule itself.
             "auto" narrows them, and explores by as much optimism as the budget can repay.
         simulator: A `Simulator`, the id of an env that has a bundled one, or an `ABCThompson`. The policies
@@ -136,26 +137,29 @@ class BCRActorCritic(Agent):
 
     def _simulation(self, task: Task) -> tuple[Problem, Draw]:
         """The model to rehearse on, and where its parameters come from."""
-        source: Any = self._simulator
-        if isinstance(source, Agent):
-            if isinstance(source, BCRActorCritic):
-                raise TypeError("A BCRActorCritic has no model, so it cannot serve as `simulator`.")
-            thompson: Any = source
-            binding.check_match(task, thompson.problem, bundled=False)
-            return thompson.problem, lambda n, rng: thompson.posterior.particles.draw(n, rng)
-        bundled = isinstance(source, str)
-        problem = Problem(*build_model(binding.bundled_simulator(source) if bundled else source, self._prior))
-        binding.check_match(task, problem, bundled)
+        source = self._simulator
+        if isinstance(source, ABCThompson):
+            binding.check_match(task, source.problem, bundled=False)
+            return source.problem, lambda n, rng: source.posterior.particles.draw(n, rng)
+        if not (isinstance(source, str) or hasattr(source, "prior")):
+            raise TypeError(f"`simulator` must be a Simulator, an env id or an ABCThompson, not {source!r}.")
+        simulator = binding.find_simulator(source, task, None)
+        problem = Problem(*build_model(simulator, self._prior))
+        binding.check_match(task, problem, bundled=simulator is not source)
         return problem, problem.prior.sample
 
+    def _rehearse(self, step_limit: int | None) -> None:
+        """Play the pool in the simulator, which is kept only if the real step limit has yet to show."""
+        problem, draw = self._simulation(self._known_task())
+        self._player.inform(
+            rehearse(self._pool, problem.model, draw, step_limit or DEFAULT_HORIZON, self._rng)
+        )
+        if step_limit:
+            self._simulator = self._prior = None
+
     def _begin(self, budget: int, num_envs: int) -> None:
-        if self._simulator is not None and self._player.critic.forecast is None and not self._player.steps:
-            task = self._known_task()
-            problem, draw = self._simulation(task)
-            self._player.inform(
-                rehearse(self._pool, problem.model, draw, task.step_limit or DEFAULT_HORIZON, self._rng)
-            )
-            self._simulator = self._prior = None  # all that was needed is now in the forecast
+        if self._simulator is not None and self._player.critic.forecast is None:
+            self._rehearse(self._known_task().step_limit)
         self._player.begin(self._pool, budget, num_envs)
         self._best = None
 
@@ -166,13 +170,15 @@ class BCRActorCritic(Agent):
     def _record(self, env: int, step: Step) -> None:
         self._best = None
         self._player.record(self._pool, env, step)
+        if step.truncated and self._simulator is not None:
+            self._rehearse(self._player.clocks[env])
 
     def _finish(self) -> None:
         player = self._player
         if player.steps and not player.critic.scores.counts.any():
             warnings.warn(
-                f"No pull (length: {self.pull_length}) has finished in {player.steps:,} steps, so no policy has "
-                "a real score yet. Learn for longer, or set `pull` to fewer steps.",
+                f"No pull (length: {self.pull_length}) has finished in {player.steps:,} steps, so no "
+                "policy has a real score yet. Learn for longer, or set `pull` to fewer steps.",
                 stacklevel=3,
             )
 
@@ -204,7 +210,12 @@ class BCRActorCritic(Agent):
         if self.task is None:
             return {}
         pool = None if isinstance(self._pool, UserPool) else self._pool
-        return {"player": self._player, "pool": pool, "pull": self.pull}
+        return {
+            "player": self._player,
+            "pool": pool,
+            "pull": self.pull,
+            "rehearsing": self._simulator is not None,
+        }
 
     def _restore(self, knowledge: dict[str, Any]) -> None:
         if self.task is None:
@@ -219,5 +230,7 @@ class BCRActorCritic(Agent):
             raise LoadError("The agent was saved with a generated pool, which `policies` cannot replace.")
         if knowledge["pull"] != self.pull:
             raise LoadError(f"The agent's scores are for pull={knowledge['pull']!r}, so that cannot change.")
+        if player.critic.forecast is not None and not knowledge["rehearsing"]:
+            self._simulator = self._prior = None
         player.critic.known = self.critic
         self._player, self._pool = player, self._pool if pool is None else pool

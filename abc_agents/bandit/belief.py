@@ -97,6 +97,18 @@ def _optimism(
     return bonus
 
 
+def upper_quantile(values: np.ndarray, deviations: float) -> float:
+    """A generous estimate of the quantile that lies this many `deviations` above a normal's mean.
+
+    It fits an exponential tail to the top third of `values`, and is infinite if they are too few.
+    """
+    if (top := len(values) // 3) < 8:
+        return math.inf
+    threshold, *above = np.sort(values)[-top - 1 :].tolist()
+    share = 0.5 * math.erfc(deviations / math.sqrt(2.0))
+    return threshold + (sum(above) / top - threshold) * math.log(top / (len(values) * share))
+
+
 @saveable
 @dataclass
 class Forecast:

@@ -38,8 +38,8 @@ def offspring(pool: LinearPool, parents: list[int], rng: np.random.Generator) ->
     rows = math.sqrt(len(weights))
     if pool.constants:  # only the order of the outputs matters, so keep their size at one
         weights -= weights.mean(axis=0)
-        weights *= rows / (np.linalg.norm(weights) or 1.0)
-    gain, bias = np.linalg.norm(weights[:, :-1]) / rows, np.linalg.norm(weights[:, -1]) / rows
+        weights *= rows / (_norm(weights) or 1.0)
+    gain, bias = _norm(weights[:, :-1]) / rows, _norm(weights[:, -1]) / rows
     step = rng.standard_normal(weights.shape) * 0.1 * 7.0 ** rng.random()
     # Each part moves in proportion to its size, so that a line of constant actions, or of controllers
     # without a bias, searches few dimensions. The small terms let it change its kind.
@@ -51,4 +51,8 @@ def offspring(pool: LinearPool, parents: list[int], rng: np.random.Generator) ->
 def _attention(inputs: int, unevenness: float, rng: np.random.Generator) -> np.ndarray:
     """A vector of length one that favours a few inputs, as many good controllers do."""
     attention = np.exp(unevenness * rng.standard_normal(inputs))
-    return attention / np.linalg.norm(attention)
+    return attention / _norm(attention)
+
+
+def _norm(values: np.ndarray) -> float:
+    return math.sqrt(np.vdot(values, values))

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abc_agents.bandit.belief import Belief, Forecast, Scores, put_row
+from abc_agents.bandit.belief import Belief, Forecast, Scores, put_row, upper_quantile
 from abc_agents.bandit.hierarchy import condition, describe, fit_spread, lever_noise
 from abc_agents.codec import saveable
 
-_TEMPERATURE = 0.1
+_TEMPERATURE = 0.1  # enough to break ties, and to send parallel envs to different levers
+_SIMULATOR_ODDS = (
+    0.5  # that it is of any use; low, as believing a wrong one costs more than doubting a right one
+)
 _GUESS_PULLS = 2.0  # how many repeated pulls the first guess at the noise is worth
 _SIMULATOR_ERROR = 0.25  # its typical error before any real pull, as a share of the differences it predicts
 
@@ -47,6 +50,15 @@ class GaussianCritic:
         )
 
 
+class _Regression(NamedTuple):
+    """The model in `hierarchy`, set up for the scores so far."""
+
+    expected: float | np.ndarray
+    data: tuple[np.ndarray, np.ndarray, np.ndarray, int]  # the first arguments of `condition`
+    typical: float  # the scale of the spread's prior
+    noise: np.ndarray
+
+
 @saveable
 @dataclass
 class Critic:
@@ -55,6 +67,7 @@ class Critic:
     Attributes:
         known: The paper's model, in place of the one in `hierarchy`.
         forecast: A simulator's expectations, in the units of the scores.
+        overruled: Whether the real scores are explained better without the forecast than with it.
         spread: As last fitted. A fit costs some thirty beliefs, so it is renewed only as the data grow.
         fresh_for: How many more pulls that fit will serve.
     """
@@ -62,8 +75,14 @@ class Critic:
     scores: Scores
     known: GaussianCritic | None = None
     forecast: Forecast | None = None
+    overruled: bool = False
     spread: float = 0.0
     fresh_for: int = 0
+
+    @property
+    def informed(self) -> bool:
+        """Whether the belief draws on a forecast."""
+        return self.forecast is not None and not self.overruled
 
     @property
     def clueless(self) -> bool:
@@ -72,16 +91,23 @@ class Critic:
 
     @property
     def judged(self) -> np.ndarray:
-        """Which levers have been played, for real or in a simulator, shape (levers,)."""
-        return (self.scores.counts > 0) | (self.forecast is not None)
+        """Which levers have been played, for real or in a trusted simulator, shape (levers,)."""
+        return (self.scores.counts > 0) | self.informed
 
     def record(self, lever: int, score: float) -> None:
         """Learn from one pull."""
         self.scores.add(lever, score)
         self.fresh_for -= 1
-        if self.known is None and self.fresh_for <= 0 and (model := self._regression()):
-            self.spread = fit_spread(*model.data, model.typical)
-            self.fresh_for = np.count_nonzero(self.scores.counts) // 4
+        if self.known is None and self.fresh_for <= 0:
+            self._fit()
+
+    def inform(self, forecast: Forecast) -> None:
+        """Adopt a forecast, which may cover new levers."""
+        for lever in range(len(self.scores.counts), len(forecast.mean)):
+            self.scores.forget(lever)
+        self.forecast = forecast
+        if self.scores.counts.any():
+            self._fit()
 
     def replace(self, lever: int, parent: int | None) -> None:
         """Make `lever` a new one, which a simulator would expect to be like `parent`, or else average."""
@@ -96,7 +122,7 @@ class Critic:
         """The posterior, or None while no two scores differ and so nothing gives them a scale."""
         if self.known is not None:
             return self.known.belief(self.scores)
-        if (model := self._regression()) is None:
+        if (model := _regression(self.scores, self.forecast if self.informed else None)) is None:
             return None
         mean, own, shared = condition(*model.data, self.spread or model.typical)
         return Belief(model.expected + mean, own, shared, model.noise)
@@ -111,9 +137,19 @@ class Critic:
         """
         if (belief := self.belief()) is None:
             return self.least_pulled(rng)
-        if temperature is None:
-            return int((belief.draw(rng, _TEMPERATURE) + belief.optimism(pulls_left)).argmax())
-        return int(belief.draw(rng, temperature).argmax())
+        if temperature is not None:
+            return int(belief.draw(rng, temperature).argmax())
+        optimism = belief.optimism(pulls_left)
+        index = belief.draw(rng, _TEMPERATURE) + optimism
+        lever = int(index.argmax())
+        if self.known is None and not self.scores.counts[lever] and (tried := self.scores.counts > 0).any():
+            # Where the best levers crowd under a ceiling, as checkpoints do, a normal prior takes the long
+            # way down to the worst for a sign that untried ones may be as far above. The scores know better.
+            rival = int(np.where(tried, index, -np.inf).argmax())
+            deviations = min(optimism[lever] / belief.own[lever], 4.0)
+            if upper_quantile(self.scores.means[tried], deviations) < index[rival]:
+                return rival
+        return lever
 
     def least_pulled(self, rng: np.random.Generator) -> int:
         """One of the levers with the fewest pulls."""
@@ -125,33 +161,45 @@ class Critic:
             return int(self.scores.counts.argmax())
         return int(np.where(self.judged, belief.mean, -np.inf).argmax())
 
-    def _regression(self) -> "_Regression | None":
-        counts, means, squares = self.scores.counts, self.scores.means, self.scores.squares
-        centre, variance, noise_sum, repeats = describe(counts, means, squares)
-        # Until levers are pulled again, take half of their differences to be noise.
-        guess = variance / 2 or noise_sum / max(repeats, 1.0)
-        forecast = self.forecast
-        predicted = 0.0 if forecast is None else forecast.variance
-        if forecast is not None and predicted > 0:
-            simulated, weight = forecast.noise + 1e-4 * predicted, 1 / max(counts.sum() - 1, 1)
-            guess = simulated**weight * (guess or simulated) ** (1 - weight)
-        if guess <= (1e-13 * centre) ** 2:
+    def _fit(self) -> None:
+        cold = _regression(self.scores, None)
+        informed = self.forecast and _regression(self.scores, self.forecast)
+        if informed:
+            self.spread, evidence = fit_spread(*informed.data, informed.typical)
+            # The rival gets the same noise, and a scale that was not read off the very scores it explains.
+            scale = max(informed.typical / _SIMULATOR_ERROR, cold.typical if cold else 0.0)
+            residuals = self.scores.means - self.scores.means[self.scores.counts > 0].mean()
+            offset = np.full((len(residuals), 1), 2.0 * scale)
+            rival = fit_spread(residuals, informed.data[1], offset, 0, scale)[1]
+            self.overruled = rival > evidence + math.log(_SIMULATOR_ODDS)
+        else:
+            self.overruled = self.forecast is not None
+        if not self.informed:
+            self.spread = fit_spread(*cold.data, cold.typical)[0] if cold else 0.0
+        self.fresh_for = int(np.count_nonzero(self.scores.counts)) // 4 if self.spread else 0
+
+
+def _regression(scores: Scores, forecast: Forecast | None) -> _Regression | None:
+    """None if neither the scores nor the forecast vary at all."""
+    counts, means = scores.counts, scores.means
+    centre, variance, noise_sum, repeats = describe(counts, means, scores.squares)
+    # Until levers are pulled again, take half of their differences to be noise.
+    guess = variance / 2 or noise_sum / max(repeats, 1.0)
+    if forecast is not None:
+        if not (predicted := forecast.variance):
             return None
-        pooled = (noise_sum + _GUESS_PULLS * guess) / (repeats + _GUESS_PULLS)
-        noise, errors = lever_noise(counts, squares, pooled)
+        simulated, weight = forecast.noise + 1e-4 * predicted, 1 / max(counts.sum() - 1, 1)
+        guess = simulated**weight * (guess or simulated) ** (1 - weight)
+    if guess <= (1e-13 * centre) ** 2:
+        return None
+    pooled = (noise_sum + _GUESS_PULLS * guess) / (repeats + _GUESS_PULLS)
+    noise, errors = lever_noise(counts, scores.squares, pooled)
 
-        if forecast is None or predicted == 0:
-            typical = math.sqrt(variance + pooled)
-            offset = np.full((len(counts), 1), 10.0 * typical)  # as good as flat
-            return _Regression(centre, (means - centre, errors, offset, 0), typical, noise)
-        slope = (forecast.mean - forecast.mean.mean()) / math.sqrt(predicted)
-        design = np.column_stack([np.full(len(counts), 2.0), 2.0 * slope, forecast.factors])
-        typical = _SIMULATOR_ERROR * math.sqrt(predicted)
-        return _Regression(forecast.mean, (means - forecast.mean, errors, design, 2), typical, noise)
-
-
-class _Regression(NamedTuple):
-    expected: float | np.ndarray
-    data: tuple[np.ndarray, np.ndarray, np.ndarray, int]  # the first arguments of `condition`
-    typical: float
-    noise: np.ndarray
+    if forecast is None:
+        typical = math.sqrt(variance + pooled)
+        offset = np.full((len(counts), 1), 10.0 * typical)  # as good as flat
+        return _Regression(centre, (means - centre, errors, offset, 0), typical, noise)
+    slope = (forecast.mean - forecast.mean.mean()) / math.sqrt(predicted)
+    design = np.column_stack([np.full(len(counts), 2.0), 2.0 * slope, forecast.factors])
+    typical = _SIMULATOR_ERROR * math.sqrt(predicted)
+    return _Regression(forecast.mean, (means - forecast.mean, errors, design, 2), typical, noise)

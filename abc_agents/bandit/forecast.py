@@ -55,7 +55,7 @@ def rehearse(pool: Pool, model: Model, draw: Draw, horizon: int, rng: np.random.
     """Play the pool on models from `draw`. A `LinearPool` first gains random levers to play."""
     models, repeats = (8, 2) if model.slow else (32, 4)
     params = np.repeat(draw(models, rng), repeats, axis=1)
-    if isinstance(pool, LinearPool):
+    if isinstance(pool, LinearPool) and len(pool.weights) < _FOUNDERS:
         _populate(pool, model, params, horizon, rng)
 
     returns, steps = np.zeros((2, len(pool), models * repeats))
@@ -92,5 +92,5 @@ def _populate(
         seen = moment.observations[:, moment.live & (np.abs(moment.observations) < 1e15).all(axis=0)]
         if seen.size:
             pool.watch(seen.T)
-    for _ in range(_FOUNDERS):
+    while len(pool.weights) < _FOUNDERS:
         pool.install(len(pool), random_weights(pool, rng))

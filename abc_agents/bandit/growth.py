@@ -54,9 +54,9 @@ class Growth:
             parent, weights = None, random_weights(pool, rng)
         else:
             # Parents are chosen as levers are, by draws from the belief; wider ones, to keep some variety.
-            unproven = np.where(critic.judged, 0.0, np.inf)
-            count = 4 if rng.random() < 0.6 else 1
-            parents = [int((belief.draw(rng, 1.5) - unproven).argmax()) for _ in range(count)]
+            luck = rng.standard_normal((4 if rng.random() < 0.6 else 1, len(pool)))
+            proven = np.where(critic.judged, belief.mean, -np.inf)
+            parents = (proven + 1.5 * belief.own * luck).argmax(axis=1).tolist()
             parent, weights = parents[0], offspring(pool, parents, rng)
             leader = int(belief.mean.argmax())
             self.leader, self.failures = leader, (self.failures + 1 if leader == self.leader else 0)
@@ -67,7 +67,7 @@ class Growth:
 
     def _chance(self, pool: LinearPool, critic: Critic, left: float) -> float:
         counts = critic.scores.counts
-        if not counts.any():
+        if not np.count_nonzero(counts):
             return 0.0
         if critic.clueless and counts.all():
             return 1.0

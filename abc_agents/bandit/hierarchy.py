@@ -92,8 +92,8 @@ def _regress(
 @njit(cache=True)
 def fit_spread(
     residuals: np.ndarray, errors: np.ndarray, design: np.ndarray, trends: int, typical: float
-) -> float:
-    """The spread's posterior mean, under a half-Cauchy prior of scale `typical`. See `condition`."""
+) -> tuple[float, float]:
+    """The spread's posterior mean under a half-Cauchy prior of scale `typical`, and the log evidence."""
     # The grid reaches from far below the prior's scale to the largest residual, wherever that lies.
     largest = typical
     for i in range(len(residuals)):
@@ -108,7 +108,7 @@ def fit_spread(
         total += spread * math.exp(level - top)
         mass += math.exp(level - top)
         spread *= 1.25
-    return total / mass
+    return total / mass, top + math.log(mass)
 
 
 @njit(cache=True)

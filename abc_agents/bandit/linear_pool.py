@@ -1,5 +1,6 @@
 """The default pool: affine functions of the observation, which `growth` adds and replaces."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,11 +10,9 @@ from gymnasium import spaces
 from numba import njit
 
 from abc_agents.bandit.belief import put_row
-from abc_agents.bandit.pool import State, box_actions, check_spaces
+from abc_agents.bandit.pool import State, Stretch, check_spaces
 from abc_agents.codec import saveable
 from abc_envs.spaces import size
-
-_HUGE = 1e30  # some envs write float32's largest number where they mean "no bound"
 
 
 @saveable
@@ -25,8 +24,8 @@ class LinearPool:
     lever takes the action with the highest output. With a Box, an output of -1 or 1 is the action's bound.
 
     Attributes:
-        weights: Each lever's gains on the raw observation, then its bias, shape (levers, outputs, inputs + 1).
-            A lever therefore stays the same policy while the `moments` move.
+        weights: Gains on the raw observation, then a bias, shape (levers, outputs, inputs + 1). Being raw,
+            a lever stays the same policy while the `moments` move.
         moments: The count, mean and summed squared deviations of the inputs in training, shape (3, inputs).
     """
 
@@ -72,32 +71,18 @@ class LinearPool:
 
     def standardisation(self) -> tuple[np.ndarray, np.ndarray]:
         """The inputs' centre and scale, each (inputs,). An input that has not varied has scale zero."""
-        count, mean, squares = self.moments
         if isinstance(self.observation_space, spaces.Discrete):
-            return np.zeros_like(mean), np.full_like(mean, np.count_nonzero(mean) > 1)
-        scale = np.sqrt(squares / np.maximum(count, 1.0))
-        # Zero is usually a meaningful reading, such as upright or at rest, so it is the centre if it is near.
-        centre = np.where(np.abs(mean) < 2 * scale, 0.0, mean)
-        return centre, np.where(scale > 1e-6 * np.abs(mean), np.hypot(scale, mean - centre), 0.0)
+            shares = self.moments[1]
+            return np.zeros_like(shares), np.full_like(shares, np.count_nonzero(shares) > 1)
+        return _standardisation(self.moments)
 
     def standard_weights(self, levers: list[int]) -> np.ndarray:
         """The average of these levers' weights, for standardised inputs."""
-        weights = np.zeros(self.weights.shape[1:])
-        for lever in levers:
-            if lever < self.constants:
-                weights[lever, -1] += 1.0
-            else:
-                weights += self.weights[lever - self.constants]
-        centre, scale = self.standardisation()
-        weights[:, -1] += weights[:, :-1] @ centre
-        weights[:, :-1] *= scale
-        return weights / len(levers)
+        return _standard_average(self.weights, np.array(levers), self.constants, *self.standardisation())
 
     def install(self, lever: int, weights: np.ndarray) -> None:
         """Replace a lever, or add one past the last, given its weights for standardised inputs."""
-        centre, scale = self.standardisation()
-        gains = weights[:, :-1] / np.where(scale > 0, scale, np.inf)
-        raw = np.column_stack([gains, weights[:, -1] - gains @ centre])
+        raw = _to_raw(weights, *self.standardisation())
         self.weights = put_row(self.weights, lever - self.constants, raw)
 
     def _inputs(self, observations: np.ndarray) -> np.ndarray:
@@ -114,16 +99,52 @@ class LinearPool:
         outputs = _outputs(self.weights, np.array(levers), self.constants, inputs)
         if self.constants:
             return (outputs.argmax(axis=1) + space.start).astype(space.dtype)
-        middle, reach = self._range
-        return box_actions(space, middle + reach * outputs)
+        return self._stretch(outputs)
 
     @cached_property
-    def _range(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = (bound.ravel().astype(float) for bound in (self.action_space.low, self.action_space.high))
-        # Where a bound is missing, take a range of two units, as near to zero as the other bound allows.
-        low = np.where(low > -_HUGE, low, np.minimum(high, 1.0) - 2.0)
-        high = np.where(high < _HUGE, high, np.maximum(low, -1.0) + 2.0)
-        return (high + low) / 2, (high - low) / 2
+    def _stretch(self) -> Stretch:
+        return Stretch(self.action_space)
+
+
+@njit(cache=True)
+def _standardisation(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    centre, scale = moments[1].copy(), np.zeros(moments.shape[1])
+    for k in range(len(scale)):
+        count, mean, squares = moments[:, k]
+        deviation = math.sqrt(squares / max(count, 1.0))
+        # Zero is usually a meaningful reading, such as upright or at rest, so it is the centre if it is near.
+        if abs(mean) < 2 * deviation:
+            centre[k], scale[k] = 0.0, math.hypot(deviation, mean)
+        elif deviation > 1e-6 * abs(mean):
+            scale[k] = deviation
+    return centre, scale
+
+
+@njit(cache=True)
+def _standard_average(
+    weights: np.ndarray, levers: np.ndarray, constants: int, centre: np.ndarray, scale: np.ndarray
+) -> np.ndarray:
+    average, share = np.zeros(weights.shape[1:]), 1.0 / len(levers)
+    for lever in levers:
+        if lever < constants:
+            average[lever, -1] += share
+            continue
+        for j, row in enumerate(weights[lever - constants]):
+            average[j, -1] += share * row[-1]
+            for k in range(len(scale)):
+                average[j, k] += share * row[k] * scale[k]
+                average[j, -1] += share * row[k] * centre[k]
+    return average
+
+
+@njit(cache=True)
+def _to_raw(weights: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    raw = weights.copy()
+    for row in raw:
+        for k in range(len(scale)):
+            row[k] = row[k] / scale[k] if scale[k] else 0.0
+            row[-1] -= row[k] * centre[k]
+    return raw
 
 
 @njit(cache=True)

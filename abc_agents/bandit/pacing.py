@@ -72,27 +72,21 @@ class Pacing:
     _next_test: int = 32
     _first_reward: float | None = None
     _varied: bool = False
-    _clocks: dict[int, int] = field(default_factory=dict)
     _moves: list[np.ndarray] = field(default_factory=list)
-    _trail: dict[int, list[tuple[int, float]]] = field(default_factory=dict)
+    _trail: dict[int, list[float]] = field(default_factory=dict)  # for each env, lever and reward in turn
     _renamed: dict[int, int] = field(default_factory=dict)
-
-    def start(self, env: int) -> None:
-        """Note that an episode begins."""
-        self._clocks[env] = 0
 
     def rename(self, lever: int) -> None:
         """Note that this index now stands for another policy."""
         self._renamed[lever] = -1 - self._steps - len(self._renamed)
 
-    def watch(self, env: int, lever: int, step: Step) -> bool:
-        """Take in one real step, and say whether `length` should be asked again."""
+    def watch(self, env: int, lever: int, step: Step, clock: int) -> bool:
+        """Take in step number `clock` of an episode, and say whether `length` should be asked again."""
         self._steps += 1
-        self._clocks[env] += 1
         if step.terminated or step.truncated:
             # Where the lever decides when it ends, or only the end pays, a mean per step says nothing.
             self.episodic |= step.terminated or not self._varied
-            self.horizon = self._clocks[env]
+            self.horizon = clock
             return True
         if self._first_reward is None:
             self._first_reward = step.reward
@@ -100,7 +94,7 @@ class Pacing:
         if self._steps > _WATCHED_STEPS:
             return False
 
-        self._trail.setdefault(env, []).append((self._renamed.get(lever, lever), step.reward))
+        self._trail.setdefault(env, []).extend((self._renamed.get(lever, lever), step.reward))
         if self._steps <= _WATCHED_OBSERVATIONS:
             self._moves.append(
                 np.array([step.observation, step.next_observation], dtype=float).reshape(2, -1)
@@ -110,7 +104,7 @@ class Pacing:
         self._next_test = self._steps * 3 // 2
         if self._moves and self._steps >= _WATCHED_OBSERVATIONS:
             self.slow, self._moves = moves_slowly(np.array(self._moves)), []
-        levers, rewards = np.array([entry for trail in self._trail.values() for entry in trail]).T
+        levers, rewards = np.concatenate(list(self._trail.values())).reshape(-1, 2).T
         self.memory = max(self.memory, reward_memory(levers, rewards))
         return True
 

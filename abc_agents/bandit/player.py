@@ -26,7 +26,8 @@ class Player:
         pacing: What sets `length`, unless the user did.
         episode_steps: The length of the episodes that the critic's forecast was made on.
         pulls: The one under way in each env.
-        pulled: How many were begun with this length.
+        clocks: The steps so far in each env's episode.
+        pulled: How many pulls were begun with this length.
         steps: The real steps taken, over all calls to `learn`.
     """
 
@@ -36,6 +37,7 @@ class Player:
     growth: Growth = field(default_factory=Growth)
     episode_steps: float = 1.0
     pulls: list[Pull | None] = field(default_factory=list)
+    clocks: list[int] = field(default_factory=list)
     pulled: int = 0
     steps: int = 0
     # These last only for one call to `learn`, or until the env is reset, and are not saved.
@@ -44,27 +46,29 @@ class Player:
     _memory: Any = field(default=None, init=False)
 
     def inform(self, rehearsal: Rehearsal) -> None:
-        """Give the critic its prior, before any real step."""
+        """Give the critic a prior. It keeps any scores that it has."""
         forecast, self.episode_steps, terminates = rehearsal
         if self.length != EPISODE:
             forecast = forecast.scaled(1 / self.episode_steps)
-        self.critic = Critic(Scores.empty(len(forecast.mean)), forecast=forecast)
+        self.critic.inform(forecast)
         if self.pacing:
-            self.pacing.episodic = terminates
+            self.pacing.episodic |= terminates
 
     def begin(self, pool: Pool, budget: int, num_envs: int) -> None:
         """Get ready for `budget` more steps."""
         self._budget, self._goal = budget, self.steps + budget
         if len(self.pulls) != num_envs:
-            self.pulls, self._memory = [None] * num_envs, None
-        if self.pacing and not self.steps and self.length != EPISODE:
+            self.pulls, self.clocks, self._memory = [None] * num_envs, [0] * num_envs, None
+        if not self.pacing or self.length == EPISODE:
+            return
+        if not self.steps:
             if not isinstance(pool, LinearPool):
                 self._set_length(affordable_length(len(pool), budget))
             elif pool.constants:
                 self._set_length(affordable_length(len(pool) + CAPACITY, budget))
             else:  # its levers come and go too fast to show that single steps are unfair
                 self._set_length(SHORTEST_HOLD)
-            self._review(pool)
+        self._review(pool)
 
     def act(
         self,
@@ -78,8 +82,8 @@ class Player:
         levers = []
         for env, start in enumerate(starts.tolist()):
             pull = self.pulls[env]
-            if start and self.pacing:
-                self.pacing.start(env)
+            if start:
+                self.clocks[env] = 0
             if pull is None or (start and self.length == EPISODE):  # the latter was broken off
                 pull = self.pulls[env] = Pull(self._next_lever(pool, temperature, rng), self.length, start)
             elif start:
@@ -93,8 +97,13 @@ class Player:
         pull = self.pulls[env]
         assert pull is not None
         self.steps += 1
+        self.clocks[env] += 1
         pull.add(step.reward)
-        if self.pacing and self.length != EPISODE and self.pacing.watch(env, pull.lever, step):
+        if (
+            self.pacing
+            and self.length != EPISODE
+            and self.pacing.watch(env, pull.lever, step, self.clocks[env])
+        ):
             self._review(pool)
         if self.length == EPISODE:
             over, fair = step.terminated or step.truncated, pull.whole

@@ -4,6 +4,9 @@ from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
+from numba import njit
+
+_HUGE = 1e30  # some envs write float32's largest number where they mean "no bound"
 
 State = tuple[np.ndarray, ...] | None
 """One policy's memory in a batch of envs, as SB3's `predict` passes it."""
@@ -39,7 +42,27 @@ def check_spaces(pool: str, observation_space: Any, action_space: Any, *kinds: t
             raise TypeError(f"{pool} supports {names} spaces, not {space}. Pass your own `policies`.")
 
 
-def box_actions(space: spaces.Box, values: np.ndarray) -> np.ndarray:
-    """The members of `space` nearest to `values`, shape (n, *space.shape)."""
-    values = np.minimum(np.maximum(values.reshape(-1, *space.shape), space.low), space.high)
-    return (values if space.dtype.kind == "f" else np.rint(values)).astype(space.dtype)
+class Stretch:
+    """Turns outputs into members of a Box: -1 and 1 become its bounds, and what lies beyond is clipped."""
+
+    def __init__(self, space: spaces.Box) -> None:
+        low, high = (bound.ravel().astype(float) for bound in (space.low, space.high))
+        # Where a bound is missing, take a range of two units, as near to zero as the other bound allows.
+        start = np.where(low > -_HUGE, low, np.minimum(high, 1.0) - 2.0)
+        end = np.where(high < _HUGE, high, np.maximum(low, -1.0) + 2.0)
+        self._table = np.array([(start + end) / 2, (end - start) / 2, low, high])
+        self._shape, self._dtype = (-1, *space.shape), np.dtype(space.dtype)
+
+    def __call__(self, outputs: np.ndarray) -> np.ndarray:
+        """Actions of shape (n, *space.shape), from outputs of shape (n, action size)."""
+        actions = _stretch(outputs, self._table).reshape(self._shape)
+        return (actions if self._dtype.kind == "f" else np.rint(actions)).astype(self._dtype)
+
+
+@njit(cache=True)
+def _stretch(outputs: np.ndarray, table: np.ndarray) -> np.ndarray:
+    actions = np.empty(outputs.shape)
+    for env, i in np.ndindex(outputs.shape):
+        middle, reach, low, high = table[:, i]
+        actions[env, i] = min(max(middle + reach * outputs[env, i], low), high)
+    return actions

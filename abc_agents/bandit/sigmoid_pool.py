@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.bandit.pool import State, box_actions, check_spaces
+from abc_agents.bandit.pool import State, Stretch, check_spaces
 from abc_agents.codec import saveable
 from abc_envs.sigmoid.plant import check_count
-from abc_envs.sigmoid.policies import draw_policies, policy_inputs, respond, step_pool
+from abc_envs.sigmoid.policies import PolicyBatch, draw_policies, respond
 from abc_envs.spaces import size
 
 
@@ -58,28 +58,26 @@ class SigmoidPool:
     ) -> tuple[np.ndarray, State]:
         n, split = len(observations), size(self.action_space)
         last = np.zeros((n, self.theta.shape[1])) if state is None else np.where(starts[:, None], 0, state[0])
-        inputs = policy_inputs(last[:, :split], observations.reshape(n, -1), last[:, split:])
-        outputs = respond(self.theta[lever], inputs)
+        outputs = respond(self.theta[lever], last[:, :split], observations.reshape(n, -1), last[:, split:])
         return self._stretch(outputs[:, :split]), (outputs,)
 
     def step(
         self, levers: list[int], observations: np.ndarray, memory: Any, starts: np.ndarray, switching: bool
     ) -> tuple[np.ndarray, Any]:
-        n, split = len(levers), size(self.action_space)
+        n = len(levers)
         issued, states = memory or (
-            np.zeros((n, split)),
-            np.zeros((n, len(self), self.theta.shape[1] - split)),
+            np.zeros((n, size(self.action_space))),
+            np.zeros((n, *self._batch.state_shape), dtype=np.float32),
         )
         if True in starts.tolist():
             issued[starts] = states[starts] = 0.0
-        memory = step_pool(self.theta, np.array(levers), issued, observations.reshape(n, -1), states)
+        memory = self._batch.step(levers, issued, observations.reshape(n, -1), states)
         return self._stretch(memory[0]), memory
 
-    def _stretch(self, actions: np.ndarray) -> np.ndarray:
-        middle, reach = self._range
-        return box_actions(self.action_space, middle + reach * actions)
+    @cached_property
+    def _batch(self) -> PolicyBatch:
+        return PolicyBatch(self.theta, size(self.action_space))
 
     @cached_property
-    def _range(self) -> tuple[np.ndarray, np.ndarray]:
-        low, high = self.action_space.low.ravel() / 2, self.action_space.high.ravel() / 2
-        return high + low, high - low
+    def _stretch(self) -> Stretch:
+        return Stretch(self.action_space)

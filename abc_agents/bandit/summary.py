@@ -86,7 +86,7 @@ class Summary:
         return f"{policy} {self.names[policy]}".strip()
 
     def _title(self) -> str:
-        return f"Policy {self.best} of {len(self.names):,} looks best after {self.pulls.sum():,} pulls, by {self.unit}"
+        return f"Policy {self.best} looks best after {self.pulls.sum():,} pulls, by {self.unit}"
 
 
 def summarise(critic: Critic, names: Sequence[str], unit: str) -> Summary:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.bandit.pool import State, box_actions
+from abc_agents.bandit.pool import State
 
 
 def list_policies(policies: Any) -> list[Any]:
@@ -86,7 +86,8 @@ class UserPool:
             values = np.array(np.nan)
         if np.isfinite(values).all():
             if isinstance(space, spaces.Box):
-                return box_actions(space, values)
+                values = np.minimum(np.maximum(values, space.low), space.high)
+                return (values if np.dtype(space.dtype).kind == "f" else np.rint(values)).astype(space.dtype)
             low = getattr(space, "start", 0)
             choices = 2 if isinstance(space, spaces.MultiBinary) else getattr(space, "nvec", None)
             high = low + (space.n if choices is None else choices)

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from abc_envs.env import env_metadata
 from abc_envs.sigmoid.drawing import draw
 from abc_envs.sigmoid.plant import Plant, advance, check_count, unit_box
-from abc_envs.sigmoid.policies import draw_policies, policy_inputs, respond, step_pool
+from abc_envs.sigmoid.policies import PolicyBatch, draw_policies, respond
 
 # A closed loop can have several attractors, so h averages over starts as well as time.
 _STARTS, _SETTLING_STEPS, _SCORED_STEPS = 8, 50, 150
@@ -59,6 +59,7 @@ class SigmoidBandit(gym.Env[np.ndarray, Any]):
         self.plant = plant = Plant.draw(instance, **settings)
         rng = np.random.default_rng(np.random.SeedSequence(instance, spawn_key=tuple(b"levers")))
         self.theta = draw_policies(levers, plant.action_size, len(plant.target), policy_state_size, rng)
+        self._policies = PolicyBatch(self.theta, plant.action_size)
         self.means = long_run_rewards(plant, self.theta, rng)
         self.action_space = spaces.Discrete(levers)
         self.observation_space = unit_box(len(plant.target))
@@ -68,19 +69,20 @@ class SigmoidBandit(gym.Env[np.ndarray, Any]):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
-        size, (levers, outputs, _) = self.plant.action_size, self.theta.shape
         self.state = self.np_random.uniform(-1.0, 1.0, len(self.plant.mu))
-        self._action = self.np_random.uniform(-1.0, 1.0, (1, size))
-        self._policy_states = self.np_random.uniform(-1.0, 1.0, (1, levers, outputs - size))
+        self._action = self.np_random.uniform(-1.0, 1.0, (1, self.plant.action_size))
+        self._policy_states = self.np_random.uniform(-1.0, 1.0, (1, *self._policies.state_shape)).astype(
+            np.float32
+        )
         return self._observe(), {}
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         if (lever := int(action)) not in range(len(self.means)):
             raise ValueError(f"The action {action} is not in {self.action_space}.")
-        self._action, self._policy_states = step_pool(
-            self.theta, np.array([lever]), self._action, self._observe()[None], self._policy_states
+        self._action, self._policy_states = self._policies.step(
+            [lever], self._action, self._observe()[None], self._policy_states
         )
-        self.state, _ = advance(self.plant.mu, self.state, self._action[0], 1.0, self.plant.target)
+        self.state = advance(self.plant.mu, self.state, self._action[0])
         reward = self.np_random.normal(self.means[lever], self.plant.noise)
         return self._observe(), float(reward), False, False, {}
 
@@ -99,8 +101,8 @@ def long_run_rewards(plant: Plant, theta: np.ndarray, rng: np.random.Generator) 
         state = rng.uniform(-1.0, 1.0, (len(plant.mu), len(theta)))
         outputs = rng.uniform(-1.0, 1.0, theta.shape[:2])
         for t in range(_SETTLING_STEPS + _SCORED_STEPS):
-            outputs = respond(theta, policy_inputs(outputs[:, :size], state[:seen].T, outputs[:, size:]))
-            state, rewards = advance(plant.mu, state, outputs[:, :size].T, 1.0, plant.target[:, None])
+            outputs = respond(theta, outputs[:, :size], state[:seen].T, outputs[:, size:])
+            state = advance(plant.mu, state, outputs[:, :size].T)
             if t >= _SETTLING_STEPS:
-                total += rewards
+                total += plant.rewards(state)
     return total / (_STARTS * _SCORED_STEPS)

@@ -68,13 +68,18 @@ class Plant:
         """The real values of what `simulator` leaves unknown."""
         return {"gain": 1.0} | {f"target_{i}": value for i, value in enumerate(self.target.tolist())}
 
+    def rewards(self, states: np.ndarray) -> np.ndarray:
+        """The noise-free reward, shape (n,), for arriving in states of shape (state size, n)."""
+        return -np.square(states[: len(self.target)].T - self.target).mean(axis=1)
+
     def simulator(self) -> Simulator:
         """A model that is given mu, but neither the target nor the gain on the action."""
         mu, noise_scale, state_size, seen = self.mu, self.noise, len(self.mu), len(self.target)
 
         def step(state: np.ndarray, action: Any, params: Any, noise: Any) -> tuple[np.ndarray, float, bool]:
-            state, reward = advance(mu, state, np.array(action), params[0], np.array(params[1:]))
-            return state, reward + noise_scale * noise[0], False
+            state = advance(mu, state, np.array(action), params[0])
+            error = state[:seen] - np.array(params[1:])
+            return state, noise_scale * noise[0] - error.dot(error) / seen, False
 
         def reset(params: Any, noise: Any) -> np.ndarray:
             return np.array([uniform(draw, -1.0, 1.0) for draw in noise])
@@ -94,13 +99,9 @@ class Plant:
         )
 
 
-def advance(
-    mu: np.ndarray, state: np.ndarray, action: np.ndarray, gain: float, target: np.ndarray
-) -> tuple[np.ndarray, Any]:
-    """The next state and its reward without noise. A last axis on every array runs many plants at once."""
-    state = sigmoid(mu @ np.concatenate((gain * np.minimum(np.maximum(action, -1.0), 1.0), state)))
-    error = state[: len(target)] - target
-    return state, (error * error).sum(axis=0) / -len(target)
+def advance(mu: np.ndarray, state: np.ndarray, action: np.ndarray, gain: float = 1.0) -> np.ndarray:
+    """The next state. A last axis on `state` and `action` runs many plants at once."""
+    return sigmoid(mu.dot(np.concatenate((gain * np.minimum(np.maximum(action, -1.0), 1.0), state))))
 
 
 def sigmoid_simulator(instance: int = 0, **settings: Any) -> Simulator:

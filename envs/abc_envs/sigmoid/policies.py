@@ -13,37 +13,41 @@ def draw_policies(
     return rng.standard_normal(shape, dtype=np.float32)
 
 
-def policy_inputs(action: np.ndarray, observation: np.ndarray, states: np.ndarray) -> np.ndarray:
-    """Join (a, o, s) along the last axis. The first two are broadcast against `states`."""
-    actions, seen = action.shape[-1], observation.shape[-1]
-    inputs = np.empty((*states.shape[:-1], actions + seen + states.shape[-1]), dtype=np.float32)
-    inputs[..., :actions] = action
-    inputs[..., actions : actions + seen] = observation
-    inputs[..., actions + seen :] = states
-    return inputs
-
-
-def respond(theta: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """f(theta x), shape (..., outputs), for matrices (..., outputs, inputs) and vectors (..., inputs)."""
+def respond(theta: np.ndarray, action: np.ndarray, observation: np.ndarray, state: np.ndarray) -> np.ndarray:
+    """The next (a, s), shape (n, action + state), for one matrix or n of them. The rest have n rows."""
+    inputs = np.concatenate((action, observation, state), axis=1, dtype=np.float32)
     return sigmoid(np.matmul(theta, inputs[..., None])[..., 0])
 
 
-def step_pool(
-    theta: np.ndarray, levers: np.ndarray, action: np.ndarray, observation: np.ndarray, states: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Lines 6 and 9 of Algorithm 1 in n envs: one policy acts in each, and every policy's state advances.
+class PolicyBatch:
+    """All the policies from `draw_policies`, laid out so that a step is two products over the whole pool."""
 
-    Args:
-        theta: All the policies, from `draw_policies`.
-        levers: The policy that acts, shape (n,).
-        action: The last action really issued, whichever policy chose it, shape (n, action size).
-        observation: Shape (n, observation size).
-        states: Shape (n, policies, state size).
+    def __init__(self, theta: np.ndarray, action_size: int) -> None:
+        self._acting, remembering = theta[:, :action_size], theta[:, action_size:].T
+        common = len(remembering) - remembering.shape[1]  # a and o, which are the same for every policy
+        self._from_common = remembering[:common].reshape(common, -1).copy()
+        self._from_own = remembering[common:].copy()
+        self.state_shape = remembering.shape[1:]
 
-    Returns:
-        The next `action` and `states`.
-    """
-    size = action.shape[-1]
-    inputs = policy_inputs(action[:, None], observation[:, None], states)
-    acting = inputs[np.arange(len(levers)), levers]
-    return respond(theta[levers, :size], acting), respond(theta[:, size:], inputs)
+    def step(
+        self, levers: list[int], action: np.ndarray, observation: np.ndarray, states: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Lines 6 and 9 of Algorithm 1 in n envs: one policy acts in each, and every policy's state advances.
+
+        Args:
+            levers: The policy that acts in each env.
+            action: The last action really issued, whichever policy chose it, shape (n, action size).
+            observation: Shape (n, observation size).
+            states: Shape (n, state size, policies).
+
+        Returns:
+            The next `action` and `states`.
+        """
+        common = np.concatenate((action, observation), axis=1, dtype=np.float32)
+        drive = np.einsum("iok,nik->nok", self._from_own, states)
+        drive += common.dot(self._from_common).reshape(drive.shape)
+        chosen = [
+            self._acting[lever].dot(np.concatenate((common[env], states[env, :, lever])))
+            for env, lever in enumerate(levers)
+        ]
+        return sigmoid(np.array(chosen)), sigmoid(drive)
