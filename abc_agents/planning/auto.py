@@ -69,7 +69,7 @@ def _choose(
     entrants = []
     if model.state_size <= 2 and size(model.action_space) == 1:
         entrants.append(attempt(GridPlanner(guided=pay.goal is not None)))
-        if _matches_search(problem, params, entrants[0][1], starts[:, :2], 0.3 if quick else 0.02, rng):
+        if _matches_search(problem, params, entrants[0][1], starts, quick, rng):
             return entrants[0]
     elif pay.survival:
         entrants.append(attempt(FeedbackPlanner()))
@@ -111,12 +111,12 @@ def _matches_search(
     params: np.ndarray,
     policy: Policy,
     starts: np.ndarray,
-    margin: float,
+    quick: bool,
     rng: np.random.Generator,
 ) -> bool:
-    """Whether, without noise, a policy earns within a share `margin` of what a brief search does."""
+    """Whether, without noise, a policy earns about what a brief search does."""
     shortfall = stake = 0.0
-    for path in scout(problem, params, starts, rng):
+    for path in scout(problem, params, starts[:, : 1 if quick else 2], rng):
         play = partial(trial, problem, policy, params[:, :1], path.states[:1].T, seed=None)
         played = play(steps=relevant_steps(problem))
         if (
@@ -125,4 +125,4 @@ def _matches_search(
             path, played = path._replace(rewards=path.rewards[: path.trusted]), play(steps=path.trusted)
         shortfall += path.value(problem.gamma) - played.returns[0]
         stake += path._replace(rewards=np.abs(path.rewards)).value(problem.gamma)
-    return shortfall <= margin * stake
+    return shortfall <= (0.3 if quick else 0.02) * stake

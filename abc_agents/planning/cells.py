@@ -21,6 +21,7 @@ class Thinner:
         A tie goes to the state farthest from the cloud's centre, because the quickest way to anywhere
         runs along the edge of the reachable region. A score of minus infinity is never kept.
         """
+        states = np.ascontiguousarray(states)  # or Numba would compile again for each layout
         while True:
             kept = _best_in_cells(states, scores, self._periods, self._divisions)
             if len(kept) > self._width or len(scores) > self._width:
@@ -30,7 +31,7 @@ class Thinner:
                 return kept
 
 
-@numba.njit("intp[::1](f8[:, :], f8[:], f8[::1], f8)", cache=True, error_model="numpy")
+@numba.njit(cache=True, error_model="numpy")
 def _best_in_cells(
     states: np.ndarray, scores: np.ndarray, periods: np.ndarray, divisions: float
 ) -> np.ndarray:

@@ -6,6 +6,7 @@ crowds its nodes where the policy before it went, which makes set points precise
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import ClassVar
 
 import numba
@@ -17,11 +18,11 @@ from abc_agents.planning.cells import Thinner
 from abc_agents.planning.lattice import Lattice, place_nodes
 from abc_agents.planning.scenarios import (
     RUNAWAY,
-    Scenarios,
+    Quadrature,
     action_menu,
+    quadrature,
     relevant_steps,
     safe_step,
-    scenarios,
     start_states,
 )
 from abc_agents.planning.search import scout
@@ -88,24 +89,26 @@ class GridPlanner:
     ) -> GridPolicy:
         steps, seed = relevant_steps(problem), int(rng.integers(2**32))
         explored = _explore(problem, params, rng)
-        cases = scenarios(problem, params, 2 if quick else 4, 1, rng)
+        cases = quadrature(problem, params, 32 if problem.model.state_size == 1 else 4 if quick else 8, rng)
         per_node = action_menu(problem.model.action_space, _levels(problem)).shape[1] * cases.params.shape[1]
-        nodes = min(self.nodes, self.nodes * _BACKUPS_PER_NODE // per_node)
+        nodes = self.nodes * min(1.0, _BACKUPS_PER_NODE / per_node)
         starts = start_states(problem, params, 64, rng)
         paths = scout(problem, params, starts[:, : 2 if quick else 4], rng) if self.guided else []
         guide = [(np.vstack([path.states[: path.trusted + 1] for path in paths]).T, 1.5)] if paths else []
         focus = [(np.hstack(explored[:8]), 0.5), *guide]
-        for share in (0.04, 0.08) if quick else (0.04, 0.15, 1.0):
-            lattice = _lattice(problem, share * nodes, explored, focus)
-            policies = list(_iterate(problem, lattice, cases, steps))
-            if share < 1.0:  # only to show the way, for which half the steps ahead will do
-                policies = policies[-2:][:1]
-            # A policy has no clock, and the farthest-sighted may dawdle past the step limit. So each is
-            # tried, with a little time kept in hand.
-            trials = [trial(problem, policy, params, starts, steps - steps // 8, seed) for policy in policies]
-            best = max(range(len(trials)), key=lambda i: (trials[i].returns.mean(), i))
-            focus = [(trials[best].visited, 2.0), *guide]
-        return policies[best]
+
+        def solve(share: float, sweeps: int) -> list[GridPolicy]:
+            return list(_iterate(problem, _lattice(problem, share * nodes, explored, focus), cases, sweeps))
+
+        # A policy has no clock, and the farthest-sighted may dawdle past the step limit. So rough ones
+        # look half the steps ahead, and the final one is chosen by trial, with a little time in hand.
+        play = partial(trial, problem, params=params, starts=starts, steps=steps - steps // 8, seed=seed)
+        half = (steps + 1) // 2
+        for share in (0.05,) if quick else (0.05, 0.15):
+            focus = [(play(policy=solve(share, half)[-1]).visited, 2.0), *guide]
+        if quick:
+            return solve(0.1, half)[-1]
+        return max(reversed(solve(1.0, steps)), key=lambda policy: play(policy=policy).returns.mean())
 
 
 def _levels(problem: Problem) -> int:
@@ -145,7 +148,7 @@ def _lattice(
 ) -> Lattice:
     """A lattice over the explored region, finest near the `focus`: sets of states, with their weights."""
     model = problem.model
-    count = int(np.clip(nodes ** (1 / max(model.state_size, 1.6)), 4, None))
+    count = int(np.clip(nodes ** (1 / model.state_size), 4, 512))
     focus = [(wrap_angles(states, model.periodic), weight) for states, weight in focus]
     axes = []
     for row, values in enumerate(wrap_angles(np.hstack(explored), model.periodic)):
@@ -161,7 +164,7 @@ def _lattice(
     return Lattice.of(axes, model.periodic)
 
 
-def _iterate(problem: Problem, lattice: Lattice, cases: Scenarios, steps: int) -> Iterator[GridPolicy]:
+def _iterate(problem: Problem, lattice: Lattice, cases: Quadrature, steps: int) -> Iterator[GridPolicy]:
     """The policies that look an eighth, a quarter, a half and all of `steps` ahead, until they settle."""
     nodes, levels = lattice.nodes(), _levels(problem)
     menu, count = action_menu(problem.model.action_space, levels), cases.params.shape[1]
@@ -170,9 +173,9 @@ def _iterate(problem: Problem, lattice: Lattice, cases: Scenarios, steps: int) -
         np.repeat(nodes, menu.shape[1] * count, axis=1),
         np.repeat(menu, count, axis=1),
         cases.params,
-        None if cases.noise is None else cases.noise[0],
+        cases.noise,
     )
-    rewards = rewards.reshape(-1, menu.shape[1], count).mean(axis=2)
+    rewards = rewards.reshape(-1, menu.shape[1], count) @ cases.weights
     corners, fractions = lattice.locate(after)
     # Episodes end in a cell past the last node, whose values stay zero.
     corners[terminated] = len(rewards)
@@ -183,7 +186,9 @@ def _iterate(problem: Problem, lattice: Lattice, cases: Scenarios, steps: int) -
     q = np.empty_like(rewards)
     for sweep in range(1, steps + 1):
         values, previous = previous, values
-        _sweep(previous, corners.view(np.uint32), fractions, strides, rewards, gamma / count, q, values)
+        _sweep(
+            previous, corners.view(np.uint32), fractions, strides, rewards, gamma * cases.weights, q, values
+        )
         settled = False
         if sweep % 16 == 0:
             change = (values - previous)[: len(q)]
@@ -202,21 +207,21 @@ def _sweep(
     fractions: np.ndarray,
     strides: np.ndarray,
     rewards: np.ndarray,
-    weight: float,
+    weights: np.ndarray,
     q: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """One Bellman backup from `previous` into `q` and `values`."""
+    """One Bellman backup from `previous` into `q` and `values`. The cases' `weights` include the discount."""
     nodes, actions = rewards.shape
-    dimensions, cases = len(strides), len(corners) // (nodes * actions)
+    dimensions = len(strides)
     # Unsigned indices spare Numba its check for negative ones.
     one, row, plane = np.uint64(1), np.uint64(strides[dimensions - 2]), np.uint64(strides[0])
     i = np.uint64(0)
     for node in range(nodes):
         best = -np.inf
         for action in range(actions):
-            total = 0.0
-            for _ in range(cases):
+            total = rewards[node, action]
+            for case in range(len(weights)):
                 c, x = np.uint64(corners[i]), fractions[i, dimensions - 1]
                 value = previous[c] + x * (previous[c + one] - previous[c])
                 if dimensions > 1:
@@ -227,9 +232,9 @@ def _sweep(
                         far = previous[c] + x * (previous[c + one] - previous[c])
                         far += y * (previous[d] + x * (previous[d + one] - previous[d]) - far)
                         value += fractions[i, 0] * (far - value)
-                total += value
+                total += weights[case] * value
                 i += one
-            q[node, action] = total = rewards[node, action] + weight * total
+            q[node, action] = total
             best = total if total > best else best
         values[node] = best
 

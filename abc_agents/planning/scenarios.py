@@ -39,6 +39,31 @@ def scenarios(
     return Scenarios(params, rng.permuted(noise, axis=2))
 
 
+class Quadrature(NamedTuple):
+    """Weighted cases for a single step, one to a column."""
+
+    params: np.ndarray  # (parameters, cases)
+    noise: np.ndarray | None  # (noise size, cases); None if steps are deterministic
+    weights: np.ndarray  # (cases,), summing to 1
+
+
+def quadrature(problem: Problem, params: np.ndarray, count: int, rng: np.random.Generator) -> Quadrature:
+    """Like `scenarios` for one step, but reaching into the tails of the noise. `count` must be even."""
+    params, noise = scenarios(problem, params, count, 1, rng)
+    if noise is None:
+        return Quadrature(params, None, np.full(params.shape[1], 1 / params.shape[1]))
+    # Importance sampling from a wider normal, in mirrored pairs so that the mean stays zero.
+    rows, draws = problem.survey.noise_rows, noise[0]
+    half = ndtri(0.5 + (np.arange(count // 2) + 0.5) / count)
+    half = rng.permuted(np.tile(half, (len(rows), 1)), axis=1) * np.sign(draws[rows, : len(half)])
+    width = 1.0 + 1.0 / len(rows)
+    wide = width * np.hstack([half, -half])
+    weights = np.exp(-0.5 * (1.0 - width**-2) * (wide**2).sum(axis=0))
+    weights /= weights.sum()
+    draws[rows] = wide / np.sqrt(wide**2 @ weights)[:, None]
+    return Quadrature(params, draws, weights)
+
+
 def distinct_draws(problem: Problem, params: np.ndarray) -> np.ndarray:
     """The draws worth planning for, led by the one that predicts most like their average.
 
