@@ -143,8 +143,10 @@ def _stepped(
         actions = policy.act(states if policy.reads == "states" else seen, rng)
         states, rewards, terminated = model.step(states, actions, params, step_noise(model, len(seen.T), rng))
         before, seen = seen, model.observe(states, params)
+        if not (sound := np.isfinite(states.sum(axis=0))).all():  # perhaps in a variable that is not observed
+            rewards = np.where(sound, rewards, np.nan)
         yield Steps(labels[0], labels[1], time, before, actions, rewards, seen, terminated)
-        going = ~terminated & (labels[2] > time + 1) & np.isfinite(states.sum(axis=0))
+        going = sound & ~terminated & (labels[2] > time + 1)
         if not going.all():
             if not len(kept := np.flatnonzero(going)):
                 return
