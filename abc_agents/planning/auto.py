@@ -95,13 +95,14 @@ def _shortlist(problem: Problem, pay: Payoffs) -> list[Planner]:
     noisy = len(problem.survey.noise_rows) > 0
     seeking = pay.flat and not pay.survival
     small = states + actions <= 12
+    shooting = ShootingPlanner(), (small or not smooth) and (noisy or not seeking)
+    search = SearchPlanner(), not smooth or (small and pay.winnable)
     methods: list[tuple[Planner, bool]] = [
         (LQRPlanner(), smooth),
         (FeedbackPlanner(), not seeking and states * actions <= 24),
         (GridPlanner(), actions <= 2 and states <= (3 if noisy else 2)),
         (ILQRPlanner(explore=small), smooth),
-        (ShootingPlanner(), (small or not smooth) and (noisy or not seeking)),
-        (SearchPlanner(), not smooth or (small and pay.winnable)),
+        *((shooting, search) if noisy else (search, shooting)),  # a search is cheap only while its plan holds
     ]
     return [method for method, suits in methods if suits]
 
@@ -115,7 +116,7 @@ def _matches_search(
     rng: np.random.Generator,
 ) -> bool:
     """Whether, without noise, a policy earns about what a brief search does."""
-    shortfall = stake = 0.0
+    shortfalls, stakes = [], []
     for path in scout(problem, params, starts[:, : 1 if quick else 2], rng):
         play = partial(trial, problem, policy, params[:, :1], path.states[:1].T, seed=None)
         played = play(steps=relevant_steps(problem))
@@ -123,6 +124,8 @@ def _matches_search(
             path.trusted < len(path.actions) and not played.terminated[0]
         ):  # neither ends: compare like with like
             path, played = path._replace(rewards=path.rewards[: path.trusted]), play(steps=path.trusted)
-        shortfall += path.value(problem.gamma) - played.returns[0]
-        stake += path._replace(rewards=np.abs(path.rewards)).value(problem.gamma)
-    return shortfall <= (0.3 if quick else 0.02) * stake
+        shortfalls.append(path.value(problem.gamma) - played.returns[0])
+        stakes.append(path._replace(rewards=np.abs(path.rewards)).value(problem.gamma))
+    # One small miss is no verdict: from a few starts, a search threads a gap that is finer than any grid.
+    close = quick or (np.array(shortfalls) <= 0.02 * np.array(stakes)).any()
+    return bool(close and sum(shortfalls) <= 0.3 * sum(stakes))

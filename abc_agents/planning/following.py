@@ -6,14 +6,14 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from abc_agents.planning.scenarios import safe_step, state_scales
+from abc_agents.planning.scenarios import noise_spread, safe_step, state_scales
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import wrap_angles
 from abc_envs.spaces import action_bounds
 
 _SPARE = 64  # plans and answers kept for callers that take turns between envs
-_RELATED = 0.5  # a state this close to the expected one, in typical scales, may build on the plan
+_RELATED = 0.2  # a state this close to the expected one, in typical scales, may build on the plan
 
 
 class Plan(NamedTuple):
@@ -72,8 +72,9 @@ class PlanFollower:
         self._solve = solve
         self._seed = int(rng.integers(2**32))
         self._periodic = problem.model.periodic
-        self._scale, moved = state_scales(problem, params)
-        self._leeway = self._scale * np.where(moved, 1.0, 0.01)  # no gain corrects for another goal or time
+        scale, moved = state_scales(problem, params)
+        self._reach = _RELATED * scale + 5.0 * noise_spread(problem, params, 1)
+        self._leeway = scale * np.where(moved, 1.0, 0.01)  # no gain corrects for another goal or time
         self._fallback = problem.survey.starts[:, 0]
         self._low, self._high = action_bounds(problem.model.action_space)
         self._plans: list[Plan] = []  # what is left of each
@@ -88,9 +89,9 @@ class PlanFollower:
             earlier, error = None, np.ones_like(state)
             if self._plans:
                 errors = wrap_angles(state[:, None] - expected, self._periodic).T
-                distances = (np.abs(errors) / self._scale).max(axis=1)
+                distances = (np.abs(errors) / self._reach).max(axis=1)
                 nearest = int(distances.argmin())
-                if distances[nearest] < _RELATED:
+                if distances[nearest] < 1.0:
                     earlier, error = self._plans[nearest], errors[nearest]
                     unused.pop(nearest, None)
             # The same question gets the same answer, unless a plan foresaw it and has to move on.

@@ -33,7 +33,7 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import wrap_angles
 from abc_envs.spaces import size
 
-_BACKUPS_PER_NODE = 24  # actions times cases; a model that needs more gets fewer nodes
+_BACKUPS_PER_NODE = 32  # actions times cases; a model that needs more gets fewer nodes
 
 
 @saveable
@@ -71,7 +71,7 @@ class GridPlanner:
             them, a small goal in a large region can fall between the nodes.
     """
 
-    nodes: int = 32_000
+    nodes: int = 40_000
     guided: bool = True
 
     def check(self, problem: Problem) -> None:

@@ -93,13 +93,21 @@ def _solve(
         resting = paths.stay(state, earlier)
         if resting is not None:
             return resting
-        resumed = paths.improve(paths.resume(state, earlier), iterations // 4)
-        # Only a path that ends the episode may have run into something. Noise causes such replanning
-        # at nearly every step, so looking for another way waits for the plan's turn to be renewed.
-        if len(resumed.actions) == paths.steps or earlier.trusted > 0:
+        # Noise can make a system stray at nearly every step, so real effort waits until renewal is due.
+        due = earlier.trusted <= 0
+        resumed = paths.improve(paths.resume(state, earlier), iterations // (4 if due else 16))
+        blocked = due and len(resumed.actions) < paths.steps  # it may have run into something
+        if not blocked and not _disappoints(paths.problem, resumed, earlier):
             return resumed
         guesses.append(resumed)
     guesses += [paths.hold(state), *(explore(state, None, rng) for explore in explorers)]
     if len(guesses) > 1:
         guesses = [paths.improve(guess, iterations // 4) for guess in guesses]
     return paths.improve(max(guesses, key=lambda guess: guess.value(paths.problem.gamma)), iterations)
+
+
+def _disappoints(problem: Problem, plan: Plan, earlier: Plan) -> bool:
+    """Whether a plan earns so much less than was promised that another route may now be better."""
+    steps = min(len(plan.rewards), len(earlier.rewards))
+    promised, loss = earlier.rewards[:steps], (earlier.rewards[:steps] - plan.rewards[:steps]).sum()
+    return bool(loss > 0.25 * np.abs(promised).sum() + 5.0 * problem.survey.reward_scale)

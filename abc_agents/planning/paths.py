@@ -83,9 +83,10 @@ class PathOptimiser:
             tried = self._play(
                 plan.states[0], plan.states[times], plan.actions[times], changes[times], gains[times]
             )
-            progress, plan = tried.value(gamma) - plan.value(gamma), tried
+            progress = tried.value(gamma) - plan.value(gamma)
+            resized, plan = len(tried.actions) != len(plan.actions), tried
             enough = 1e-4 * np.abs(plan.rewards - np.median(plan.rewards)).sum()
-            if progress > enough:
+            if progress > enough or resized:
                 damping, expansion = max(damping / 5, _LEAST_DAMPING), None
             elif damping > 10.0 or np.abs(changes / expansion.units[-changes.shape[1] :]).max() < 0.02:
                 break

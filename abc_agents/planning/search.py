@@ -12,11 +12,17 @@ from abc_agents.codec import saveable
 from abc_agents.planning.cells import Thinner
 from abc_agents.planning.following import Plan, PlanFollower, Solver, trace
 from abc_agents.planning.payoffs import payoffs
-from abc_agents.planning.scenarios import Scenarios, action_menu, relevant_steps, safe_step, start_states
+from abc_agents.planning.scenarios import (
+    Scenarios,
+    action_menu,
+    noise_spread,
+    relevant_steps,
+    safe_step,
+)
 from abc_agents.planning.shooting import evolve
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import wrap_angles
-from abc_envs.spaces import action_bounds, random_actions, size
+from abc_envs.spaces import action_bounds, size
 
 _SHORT = 48  # steps to look ahead once a system with informative rewards has left its plan
 
@@ -156,11 +162,7 @@ def _jolts(problem: Problem, params: np.ndarray) -> np.ndarray | None:
     """Shifts of each state variable, up and down, that a few steps of noise may cause: (state size, n)."""
     if not len(problem.survey.noise_rows):
         return None
-    model, rng = problem.model, np.random.default_rng(0)
-    start = start_states(problem, params, 1, rng)
-    actions = random_actions(model.action_space, 8, rng).T[:, :, None]
-    ends = model.rollout(start, actions, params, rng.standard_normal((8, model.noise_size, 64))).states
-    shifts = np.diag(4.0 * np.nan_to_num(wrap_angles(ends - ends[:, :1], model.periodic).std(axis=1)))
+    shifts = np.diag(4.0 * noise_spread(problem, params, 8))
     return np.hstack([shifts, -shifts])
 
 

@@ -66,8 +66,9 @@ def race(
         # A fixed law may fail from rare starts. It is cheap to find its worst, and to hold the final there.
         worst = trial(problem, favourite, params, starts, steps, seed).returns.argsort()[:2]
         chosen[:, :2] = starts[:, worst]
+    margin = 0.015 if len(problem.survey.noise_rows) else 0.005
     finals = {i: trial(problem, policies[i], params, chosen, steps, seed + 1).returns for i in leaders}
-    return _leaders({i: np.concatenate([returns[i], finals[i]]) for i in leaders}, 0.005)[0]
+    return _leaders({i: np.concatenate([returns[i], finals[i]]) for i in leaders}, margin)[0]
 
 
 def _leaders(returns: dict[int, np.ndarray], margin: float) -> list[int]:

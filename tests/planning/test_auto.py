@@ -6,7 +6,7 @@ import pytest
 from scipy import linalg, stats
 
 from abc_agents.codec import decode, encode
-from abc_agents.planning import AutoPlanner
+from abc_agents.planning import AutoPlanner, ILQRPlanner
 from abc_agents.planning.scenarios import distinct_draws, start_states
 from abc_agents.planning.trials import trial
 from abc_agents.simulation.problem import Problem
@@ -173,3 +173,12 @@ def test_a_grid_with_its_regulator_survives_saving():
     loaded = decode(encode(policy, blob), bytes(blob))
     states = np.linspace(-4.0, 4.0, 81)[None]
     np.testing.assert_array_equal(loaded.act(states, rng), policy.act(states, rng))
+
+
+def test_a_new_episode_is_not_trapped_by_the_plan_of_the_last():
+    problem, rng = bundled("Pendulum-v1"), np.random.default_rng(0)
+    params, falling = median(problem), np.array([[0.35], [0.6]])  # near the top, but past saving
+    used, fresh = (ILQRPlanner().plan(problem, params, rng) for _ in range(2))
+    trial(problem, used, params, np.zeros((2, 1)), 100, seed=None)
+    again, anew = (trial(problem, each, params, falling, 200, seed=None).returns for each in (used, fresh))
+    assert again == pytest.approx(anew, rel=0.05)
