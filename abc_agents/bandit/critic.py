@@ -7,14 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from abc_agents.bandit.belief import Belief, Forecast, Scores, put_row, upper_quantile
-from abc_agents.bandit.hierarchy import condition, describe, fit_spread, lever_noise
+from abc_agents.bandit.hierarchy import condition, describe, fit_spread, lever_noise, pool_noise, widen
 from abc_agents.codec import saveable
 
-_TEMPERATURE = 0.1  # enough to break ties, and to send parallel envs to different levers
+_TEMPERATURE = 0.15  # enough to make up for errors in the fit, and to send parallel envs to different levers
 _SIMULATOR_ODDS = (
     0.5  # that it is of any use; low, as believing a wrong one costs more than doubting a right one
 )
-_GUESS_PULLS = 2.0  # how many repeated pulls the first guess at the noise is worth
 _SIMULATOR_ERROR = 0.25  # its typical error before any real pull, as a share of the differences it predicts
 
 
@@ -56,7 +55,8 @@ class _Regression(NamedTuple):
     expected: float | np.ndarray
     data: tuple[np.ndarray, np.ndarray, np.ndarray, int]  # the first arguments of `condition`
     typical: float  # the scale of the spread's prior
-    noise: np.ndarray
+    noise: np.ndarray  # (levers,), the variance of one pull
+    pooled: float  # the same for a typical lever
 
 
 @saveable
@@ -69,6 +69,7 @@ class Critic:
         forecast: A simulator's expectations, in the units of the scores.
         overruled: Whether the real scores are explained better without the forecast than with it.
         spread: As last fitted. A fit costs some thirty beliefs, so it is renewed only as the data grow.
+        reliability: The share of a score's variance that is the lever's doing and not noise, by that fit.
         fresh_for: How many more pulls that fit will serve.
     """
 
@@ -77,6 +78,7 @@ class Critic:
     forecast: Forecast | None = None
     overruled: bool = False
     spread: float = 0.0
+    reliability: float = 1.0
     fresh_for: int = 0
 
     @property
@@ -125,6 +127,7 @@ class Critic:
         if (model := _regression(self.scores, self.forecast if self.informed else None)) is None:
             return None
         mean, own, shared = condition(*model.data, self.spread or model.typical)
+        own = widen(own, model.noise, self.scores.counts, model.pooled)
         return Belief(model.expected + mean, own, shared, model.noise)
 
     def choose(self, rng: np.random.Generator, pulls_left: float, temperature: float | None = None) -> int:
@@ -142,7 +145,11 @@ class Critic:
         optimism = belief.optimism(pulls_left)
         index = belief.draw(rng, _TEMPERATURE) + optimism
         lever = int(index.argmax())
-        if self.known is None and not self.scores.counts[lever] and (tried := self.scores.counts > 0).any():
+        if self.known is not None:
+            return lever
+        if (neglected := _neglected(self.scores.counts, index, pulls_left)) is not None:
+            return neglected
+        if not self.scores.counts[lever] and (tried := self.scores.counts > 0).any():
             # Where the best levers crowd under a ceiling, as checkpoints do, a normal prior takes the long
             # way down to the worst for a sign that untried ones may be as far above. The scores know better.
             rival = int(np.where(tried, index, -np.inf).argmax())
@@ -171,20 +178,37 @@ class Critic:
             residuals = self.scores.means - self.scores.means[self.scores.counts > 0].mean()
             offset = np.full((len(residuals), 1), 2.0 * scale)
             rival = fit_spread(residuals, informed.data[1], offset, 0, scale)[1]
-            self.overruled = rival > evidence + math.log(_SIMULATOR_ODDS)
+            tested = np.count_nonzero(self.scores.counts) >= 3  # a free offset explains fewer too easily
+            self.overruled = bool(tested and rival > evidence + math.log(_SIMULATOR_ODDS))
         else:
             self.overruled = self.forecast is not None
         if not self.informed:
             self.spread = fit_spread(*cold.data, cold.typical)[0] if cold else 0.0
+        if cold:
+            self.reliability = self.spread**2 / (self.spread**2 + cold.pooled)
         self.fresh_for = int(np.count_nonzero(self.scores.counts)) // 4 if self.spread else 0
+
+
+def _neglected(counts: np.ndarray, index: np.ndarray, pulls_left: float) -> int | None:
+    """A lever among the front runners that has had too few pulls for its own noise to be known.
+
+    A lever far noisier than the others could otherwise be written off on one unlucky score. The least
+    number of pulls grows with the logarithm of all pulls, and so does its cost.
+    """
+    pulls = int(counts.sum())
+    if pulls < 15 * len(counts) or pulls_left < pulls / 4:
+        return None
+    runners = np.argsort(index)[-16:]
+    lever = int(runners[counts[runners].argmin()])
+    return lever if counts[lever] + 1 <= math.log(pulls / (2 * len(counts))) else None
 
 
 def _regression(scores: Scores, forecast: Forecast | None) -> _Regression | None:
     """None if neither the scores nor the forecast vary at all."""
     counts, means = scores.counts, scores.means
-    centre, variance, noise_sum, repeats = describe(counts, means, scores.squares)
+    centre, variance, within = describe(counts, means, scores.squares)
     # Until levers are pulled again, take half of their differences to be noise.
-    guess = variance / 2 or noise_sum / max(repeats, 1.0)
+    guess = variance / 2 or within
     if forecast is not None:
         if not (predicted := forecast.variance):
             return None
@@ -192,14 +216,14 @@ def _regression(scores: Scores, forecast: Forecast | None) -> _Regression | None
         guess = simulated**weight * (guess or simulated) ** (1 - weight)
     if guess <= (1e-13 * centre) ** 2:
         return None
-    pooled = (noise_sum + _GUESS_PULLS * guess) / (repeats + _GUESS_PULLS)
+    pooled = pool_noise(counts, scores.squares, guess)
     noise, errors = lever_noise(counts, scores.squares, pooled)
 
     if forecast is None:
         typical = math.sqrt(variance + pooled)
         offset = np.full((len(counts), 1), 10.0 * typical)  # as good as flat
-        return _Regression(centre, (means - centre, errors, offset, 0), typical, noise)
+        return _Regression(centre, (means - centre, errors, offset, 0), typical, noise, pooled)
     slope = (forecast.mean - forecast.mean.mean()) / math.sqrt(predicted)
     design = np.column_stack([np.full(len(counts), 2.0), 2.0 * slope, forecast.factors])
     typical = _SIMULATOR_ERROR * math.sqrt(predicted)
-    return _Regression(forecast.mean, (means - forecast.mean, errors, design, 2), typical, noise)
+    return _Regression(forecast.mean, (means - forecast.mean, errors, design, 2), typical, noise, pooled)

@@ -1,5 +1,6 @@
 """Grows the default pool: new levers are bred from those the critic believes in, and hopeless ones retire."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -50,7 +51,8 @@ class Growth:
         if (lever := _vacancy(pool, belief, busy, rng)) is None:
             return None
 
-        if belief is None or rng.random() < max(0.05, _RANDOM_BIRTHS / (_RANDOM_BIRTHS + self.births)):
+        seen = self.births + len(pool.weights) * critic.informed
+        if belief is None or rng.random() < max(0.05, _RANDOM_BIRTHS / (_RANDOM_BIRTHS + seen)):
             parent, weights = None, random_weights(pool, rng)
         else:
             # Parents are chosen as levers are, by draws from the belief; wider ones, to keep some variety.
@@ -76,7 +78,10 @@ class Growth:
         hope = 1 / (1 + (self.failures / _PATIENCE) ** 2)
         # Among hundreds of actions, a random function of the observation is a far worse bet than a constant.
         need = min(1.0, 8 / max(pool.constants, 1))
-        return 0.9 * time * hope * need
+        # Where one score says little, new levers would only crowd out the old by luck.
+        clarity = min(1.0, 2.0 * math.sqrt(critic.reliability))
+        # A simulator has already sifted more random levers than the real env could.
+        return (0.3 if critic.informed else 0.9) * time * clarity * hope * need
 
 
 def _vacancy(

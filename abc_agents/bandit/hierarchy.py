@@ -15,41 +15,66 @@ import numpy as np
 from numba import njit
 
 NOISE_PULLS = 4.0  # how many of a lever's own pulls the population's noise is worth
+_GUESS_PULLS = 2.0  # how many repeated pulls the first guess at that noise is worth
 
 
 @njit(cache=True)
-def describe(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> tuple[float, float, float, float]:
-    """The centre and the variance of the pulled levers' means, and what their repeats say of the noise.
+def describe(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> tuple[float, float, float]:
+    """The centre and the variance of the pulled levers' means, and the mean variance of their repeats."""
+    pulled = centre = variance = 0.0
+    for i in np.flatnonzero(counts):
+        pulled += 1.0
+        surprise = means[i] - centre
+        centre += surprise / pulled
+        variance += surprise * (means[i] - centre)
+    return centre, variance / max(pulled - 1.0, 1.0), squares.sum() / max(counts.sum() - pulled, 1.0)
 
-    Returns:
-        Those two, then a sum of the levers' noise variances and the sum of its weights. No lever's weight
-        grows past a few pulls, or a quiet favourite would pass its noise off as everyone's.
+
+@njit(cache=True)
+def pool_noise(counts: np.ndarray, squares: np.ndarray, guess: float) -> float:
+    """The variance of one pull of a typical lever, starting from a `guess`.
+
+    A first pass lets no lever count for more than a few pulls, or a quiet favourite would pass its noise
+    off as everyone's. A second gives more weight to the levers that proved typical.
     """
-    pulled = centre = variance = noise = weights = 0.0
-    for i in range(len(counts)):
-        if counts[i]:
-            pulled += 1.0
-            surprise = means[i] - centre
-            centre += surprise / pulled
-            variance += surprise * (means[i] - centre)
-        if counts[i] > 1:
-            weight = min(counts[i] - 1.0, NOISE_PULLS)
-            noise += weight * squares[i] / (counts[i] - 1.0)
+    repeated = np.flatnonzero(counts > 1)
+    pooled = 0.0
+    for _ in range(2):
+        total, weights = _GUESS_PULLS * guess, _GUESS_PULLS
+        for i in repeated:
+            own = squares[i] / (counts[i] - 1.0)
+            weight = min(counts[i] - 1.0, 64.0 if pooled / 3 < own < 3 * pooled else NOISE_PULLS)
+            total += weight * own
             weights += weight
-    return centre, variance / max(pulled - 1.0, 1.0), noise, weights
+        pooled = total / weights
+    return pooled
 
 
 @njit(cache=True)
 def lever_noise(counts: np.ndarray, squares: np.ndarray, pooled: float) -> tuple[np.ndarray, np.ndarray]:
     """The variance of one pull of each lever, and that of its mean score. Both have shape (levers,)."""
     noise, errors = np.full(len(counts), pooled), np.full(len(counts), np.inf)
-    for i in range(len(counts)):
-        if counts[i]:
-            borrowed = NOISE_PULLS / (NOISE_PULLS + counts[i] - 1.0)
-            # A run of equal scores may only mean that a rare one has yet to come, hence the floor.
-            noise[i] = max(borrowed * (pooled + squares[i] / NOISE_PULLS), math.sqrt(borrowed) * pooled)
-            errors[i] = noise[i] / counts[i]
+    for i in np.flatnonzero(counts):
+        repeats = counts[i] - 1.0
+        borrowed = NOISE_PULLS / (NOISE_PULLS + repeats)
+        # A run of equal scores may only mean that a rare one has yet to come, hence the floor.
+        noise[i] = max(borrowed * (pooled + squares[i] / NOISE_PULLS), math.sqrt(borrowed) * pooled)
+        if repeats > 0:  # a lever far noisier than the rest is not one of them, and borrows nothing
+            noise[i] = max(noise[i], (squares[i] / repeats - 5.0 * pooled) * (1.0 + 2.0 / repeats))
+        errors[i] = noise[i] / counts[i]
     return noise, errors
+
+
+@njit(cache=True)
+def widen(own: np.ndarray, noise: np.ndarray, counts: np.ndarray, pooled: float) -> np.ndarray:
+    """`own`, kept from shrinking far below the standard error of a lever that is noisier than the rest.
+
+    Such a lever is evidently of another kind, so however alike the others' means, its own may differ.
+    """
+    widened = own.copy()
+    for i in np.flatnonzero(counts):
+        widened[i] = max(own[i], math.sqrt(0.5 * max(noise[i] - pooled, 0.0) / counts[i]))
+    return widened
 
 
 @njit(cache=True)
