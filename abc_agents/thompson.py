@@ -104,7 +104,6 @@ class ABCThompson(Agent):
                 uniformly random play. Only the "smc" and "rejection" samplers need to know.
         """
         episodes = read_episodes(self.problem.model, observations, actions, rewards, terminated, policy)
-        self._bind(self.task)  # the simulator's code may have been edited since
         self._closed += episodes
         self._data_grew(sum(map(len, episodes)))
         return self
@@ -113,6 +112,8 @@ class ABCThompson(Agent):
     def posterior(self) -> Posterior:
         """The posterior given every real step so far."""
         if self._posterior is None:
+            if self._explorer:
+                self._bind(self.task)  # the simulator's code may have been edited since
             self._posterior = Posterior(self.problem, self.history, self._fit(quick=False), self._entropy)
             for reason in self._posterior.particles.warnings:
                 warnings.warn(reason, PosteriorWarning, stacklevel=2)

@@ -144,7 +144,8 @@ def test_the_disk_cache_hits_until_another_file_is_edited(tmp_path, monkeypatch)
         "from abc_envs.compiled import Batch\n"
         "box, one = gym.spaces.Box(-9, 9, (1,)), np.ones((1, 1))\n"
         "step = lambda s, a, p, z: ((helper.move(s[0]),), 0.0, False)\n"
-        "batch = Batch(Simulator(step, lambda p, z: (0.0,), prior={}, observation_space=box, action_space=box))\n"
+        "reset = lambda p, z: (0.0,)\n"
+        "batch = Batch(Simulator(step, reset, prior={}, observation_space=box, action_space=box))\n"
         "print(batch.step(one, one, one[:0]).states[0, 0], sum(batch._advance.stats.cache_hits.values()))\n"
     )
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))

@@ -24,6 +24,11 @@ def fit(simulator, env, steps, seed=0, **options):
     return ABCThompson(simulator=simulator, seed=seed, **options).observe(observations, actions).posterior
 
 
+def infer(regime, seed):
+    truth, episodes = regime.trial(seed)
+    return truth, regime.posterior(episodes, seed)
+
+
 def regression_step(state, action, p, noise):
     return (p.a * state[0] + p.b * action[0] + 0.3 * noise[0],), 0.0, False
 
@@ -47,7 +52,7 @@ def test_it_matches_bayesian_linear_regression():
 def test_intervals_cover_the_truth_and_are_narrow(name):
     covered, widths = [], []
     for seed in range(20):
-        truth, posterior = WELL_SPECIFIED[name].infer(seed)
+        truth, posterior = infer(WELL_SPECIFIED[name], seed)
         for parameter in "gm":
             low, high = posterior.interval()[parameter]
             covered.append(low <= truth[parameter] <= high)
@@ -59,14 +64,14 @@ def test_intervals_cover_the_truth_and_are_narrow(name):
 @pytest.mark.parametrize("name", MISSPECIFIED)
 def test_a_misfit_is_reported(name):
     with pytest.warns(PosteriorWarning, match="g above" if "prior" in name else "does not fit"):
-        _, posterior = MISSPECIFIED[name].infer(0)
+        _, posterior = infer(MISSPECIFIED[name], 0)
     assert posterior.misfit
     assert "WARNING" in posterior.summary()
 
 
 def test_a_misfit_widens_the_posterior_to_hold_the_truth():
     with pytest.warns(PosteriorWarning):
-        trials = [MISSPECIFIED["Action delay, sensor noise"].infer(seed) for seed in range(5)]
+        trials = [infer(MISSPECIFIED["Action delay, sensor noise"], seed) for seed in range(5)]
     intervals = [
         (truth[name], *posterior.interval(0.98)[name]) for truth, posterior in trials for name in "gm"
     ]

@@ -50,11 +50,19 @@ def test_format_1_of_abc_thompson_opens_whole():
 
 
 values = st.recursive(
-    st.none() | st.booleans() | st.integers() | st.floats() | st.text()
-    | arrays.arrays(st.sampled_from(["?", "u1", "<i8", ">f4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0)),
-    lambda inner: st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(st.text() | st.integers(), inner),
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text()
+    | arrays.arrays(
+        st.sampled_from(["?", "u1", "<i8", ">f4", "f8"]), arrays.array_shapes(min_dims=0, min_side=0)
+    ),
+    lambda inner: (
+        st.lists(inner) | st.lists(inner).map(tuple) | st.dictionaries(st.text() | st.integers(), inner)
+    ),
     max_leaves=8,
-)  # fmt: skip
+)
 
 
 @given(values)

@@ -48,41 +48,54 @@ class Inquiry:
         Args:
             known_noise: An earlier fit's sensor and state noise, for the first candidate to start with.
         """
-        nan_share = None
+        rough = None
         if Replay.applies(self.problem):
-            search, peaks, nan_share = exact = self._peaks(Replay, candidates, chains, None)
-            if peaks:
-                silent = np.all(peaks[0].levels[1:] < search.likelihood.floor[1:] + 0.5)
-                if silent and not len(self.problem.survey.noise_rows):
-                    return exact
-                candidates = np.column_stack([*(peak.point for peak in peaks), candidates[:, :16]])
-                chains = min(len(peaks) + 1, 4, chains)
+            rough = self._scanned(self._scouted(Replay, candidates, chains, None))
+            floor = rough.search.likelihood.floor
+            silent = rough.peaks and np.all(rough.peaks[0].levels[1:] < floor[1:] + 0.5)
+            if silent and not len(self.problem.survey.noise_rows):
+                return rough
 
         # Step errors smooth the likelihood, so the loosest account is the easiest to search.
-        loose = self._peaks(Filtered, candidates, chains, known_noise)
+        if rough and rough.peaks:
+            loose = self._refined(rough)
+        else:
+            loose = self._scanned(self._scouted(Filtered, candidates, chains, known_noise))
         if not loose.peaks:
             raise ValueError(
                 "The simulator gave NaN or infinity on the recorded data under every draw from the prior. "
                 "Check that the data is in the simulator's units."
             )
-        loose = loose._replace(nan_share=loose.nan_share if nan_share is None else nan_share)
         size, floor = self.problem.model.state_size, loose.search.likelihood.floor
         strict = replace(loose.search, free=np.arange(len(floor) - size))
         peaks = strict.climb([(p.point, np.r_[p.levels[:-size], floor[-size:]]) for p in loose.peaks[:3]], 15)
         if peaks and peaks[0].objective < loose.peaks[0].objective + special.chdtri(size, 0.05) / 2:
-            return Account(strict, scan(strict, peaks, self.budget), loose.nan_share)
-        return loose
+            return self._scanned(Account(strict, peaks, loose.nan_share))
+        return self._scanned(loose) if rough else loose
 
-    def _peaks(
+    def _search(self, kind: type, history: History) -> Search:
+        likelihood = kind(self.problem, history)
+        return Search(likelihood, self.coordinates, np.arange(len(likelihood.floor)))
+
+    def _scouted(
         self, kind: type, candidates: np.ndarray, chains: int, known_noise: np.ndarray | None
     ) -> Account:
-        def search_of(history: History) -> Search:
-            likelihood = kind(self.problem, history)
-            return Search(likelihood, self.coordinates, np.arange(len(likelihood.floor)))
-
-        search = search_of(thinned(self.history, _SCOUTING_STEPS))
+        """Search widely on part of the data, then climb on all of it."""
+        search = self._search(kind, thinned(self.history, _SCOUTING_STEPS))
         peaks, nan_share = scout(search, candidates, chains, self.budget, known_noise)
-        if search.likelihood.history is not self.history:
-            search = search_of(self.history)
-            peaks = search.climb([(peak.point, peak.levels) for peak in peaks[:3]], 20) if peaks else []
-        return Account(search, peaks and scan(search, peaks, self.budget), nan_share)
+        if peaks and search.likelihood.history is not self.history:
+            search = self._search(kind, self.history)
+            peaks = search.climb([(peak.point, peak.levels) for peak in peaks[:3]], 20)
+        return Account(search, peaks, nan_share)
+
+    def _refined(self, rough: Account) -> Account:
+        """Filter from the replay's peaks, whose errors are shared out between sensors and steps to start."""
+        search, survey = self._search(Filtered, self.history), self.problem.survey
+        starts = []
+        for peak in rough.peaks[:3]:
+            share = np.median(peak.levels[1:] - np.log(survey.observation_scale))
+            starts.append((peak.point, np.r_[peak.levels - 0.3, np.log(survey.state_scale) + share - 1.5]))
+        return Account(search, search.climb(starts, 40), rough.nan_share)
+
+    def _scanned(self, account: Account) -> Account:
+        return account._replace(peaks=account.peaks and scan(account.search, account.peaks, self.budget))

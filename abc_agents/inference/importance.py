@@ -1,6 +1,7 @@
 """Turns peaks into weighted draws, by adaptive importance sampling from Laplace approximations."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -15,6 +16,7 @@ from abc_agents.inference.proposals import PRIOR_PRECISION, Proposal, laplace
 from abc_agents.inference.ridges import bend, is_curved, ridge_anchors
 
 _ROUNDS = 6
+_HEAVY_TEMPERING = 0.2
 
 
 class Draws(NamedTuple):
@@ -53,7 +55,14 @@ def weighted_draws(
         anchors = ridge_anchors(search, peaks, power, np.hstack([pilot, far_and_wide]))
     sites = np.column_stack([anchor.point for anchor in anchors])
     each = max(n // len(anchors), min(n, 96)) if not curved else min(n, 128)
-    return [_cell_draws(search, anchor, sites, power, curved, each, rng) for anchor in anchors]
+    parts = [_cell_draws(search, anchor, sites, power, curved, each, rng) for anchor in anchors]
+    if power < _HEAVY_TEMPERING:
+        # Such a flattened likelihood may hold most of its mass far from any peak, so start from the prior too.
+        blank = replace(best, gradient=0 * best.gradient, information=0 * best.information, confinement=0.0)
+        wide = _cell_draws(search, blank, best.point[:, None], power, False, n, rng)
+        if wide.log_mass > special.logsumexp([part.log_mass for part in parts]) + 0.3:
+            return [wide]
+    return parts
 
 
 def merged(parts: list[Draws]) -> tuple[np.ndarray, np.ndarray]:

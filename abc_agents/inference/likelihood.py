@@ -4,19 +4,22 @@ Conditioning on every real step is what allows the recorded actions to be replay
 chosen in reaction to noise.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from abc_agents.inference.history import Episode, History
 from abc_agents.simulation.conditioning import OUTLIER
-from abc_agents.simulation.filter import ENDING_NOISE, Filter, Guess, Noise, first_guess, pattern
+from abc_agents.simulation.filter import Filter, Guess, Noise, first_guess, pattern
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import spread, wrap_angles
 from abc_envs.spaces import random_actions
 
 _PRECISION = 1e-4  # no sensor is trusted beyond this share of its channel's spread
+_ENDING_NOISE = 0.3  # an ending is a yes or no, so each may count for only a few nats
+_BUSY_LANES = 384  # enough work to hide the cost of a call, and little enough to stay in the cache
 _SLOW_STEP_SECONDS = 3e-5
 
 
@@ -126,7 +129,7 @@ class Replay:
             misses[2:] = wrap_angles(misses[2:], angles)
         errors, deviations = np.empty((2, *self._shape, lanes))
         errors[self._times] = misses.transpose(2, 0, 1)
-        deviations[:] = np.insert(np.exp(levels), 1, ENDING_NOISE, axis=0)
+        deviations[:] = np.insert(np.exp(levels), 1, _ENDING_NOISE, axis=0)
         errors[self._missing], deviations[self._missing] = 0.0, 1.0
         return Residuals(errors, deviations)
 
@@ -139,33 +142,68 @@ class Filtered:
         floor, ceiling = channel_limits(problem, history)
         state_scale = np.log(problem.survey.state_scale)
         self.floor, self.ceiling = np.r_[floor, state_scale + np.log(1e-7)], np.r_[ceiling, state_scale]
-        self._readings = [readings(episode)[..., None] for episode in history]
+        self._readings = [readings(episode) for episode in history]
+        self._firsts = np.cumsum([0, *map(len, self._readings)])
         self._guesses = [first_guess(problem, e.observations[:1].T, e.from_reset) for e in history]
         self._tied = tied_rows(problem)
+        # A Gaussian is a poor account of a yes or no, so endings count only where nothing else could tell.
+        self._ending_noise = _ENDING_NOISE if has_silent_parameter(problem) else 1e3
         size = problem.model.state_size
         points = pattern(size, len(problem.survey.noise_rows)).shape[1]
         algebra = 0.1e-9 * (len(self.floor) + size) ** 2
         self.cost = sum(map(len, history)) * points * (step_seconds(problem) + algebra)
 
     def residuals(self, params: np.ndarray, levels: np.ndarray) -> Residuals:
+        lanes = params.shape[1]
+        results = np.empty((2, self._firsts[-1], self._readings[0].shape[1], lanes))
+        for group in self._groups(1 if self._problem.model.slow else max(_BUSY_LANES // lanes, 1)):
+            together = self._run(group, params, levels)
+            for place, episode in enumerate(group):
+                first, last = self._firsts[episode : episode + 2]
+                results[:, first:last] = together[:, : last - first, :, place :: len(group)]
+        return Residuals(*results)
+
+    def _groups(self, most: int) -> Iterator[list[int]]:
+        """Episodes of like length, longest first, which can share the cost of calling the kernels."""
+        for rewarded in False, True:
+            left = [i for i, episode in enumerate(self.history) if (episode.rewards is not None) == rewarded]
+            left.sort(key=lambda i: -len(self.history[i]))
+            while left:
+                group = [i for i in left[:most] if 3 * len(self.history[i]) > len(self.history[left[0]])]
+                left = left[len(group) :]
+                yield group
+
+    def _run(self, group: list[int], params: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """Errors and deviations, (2, times, channels, lanes * episodes). Shorter episodes are padded."""
+        lanes, longest = params.shape[1], self.history[group[0]]
+        times = np.arange(len(longest) + 1)
+        actions = np.stack([self.history[i].actions.take(times[:-1], 0, mode="clip") for i in group], axis=2)
+        actual = np.tile(
+            np.stack([self._readings[i].take(times, 0, mode="clip") for i in group], axis=2), lanes
+        )
+        guess = Guess(
+            *(
+                np.tile(np.hstack(part), lanes)
+                for part in zip(*(self._guesses[i] for i in group), strict=True)
+            )
+        )
+        params, levels = params.repeat(len(group), axis=1), levels.repeat(len(group), axis=1)
+
         tracker = Filter(self._problem, params, self.noise(levels))
-        errors, deviations = np.empty((2, sum(map(len, self._readings)), *tracker.errors.shape))
-        time = 0
-        for episode, actual, guess in zip(self.history, self._readings, self._guesses, strict=True):
-            outcome = slice(0 if episode.rewards is not None else 1, 2)
-            cloud = tracker.start(self._tie(guess, params), actual[0, 2:])
-            errors[time], deviations[time] = tracker.errors, tracker.deviations
-            for action, reading in zip(episode.actions[..., None], actual[1:], strict=True):
-                time += 1
-                cloud = tracker.advance(cloud, action, reading[2:], reading[outcome])
-                errors[time], deviations[time] = tracker.errors, tracker.deviations
-            time += 1
-        return Residuals(errors, deviations)
+        results = np.empty((2, len(times), *tracker.errors.shape))
+        outcome = slice(0 if longest.rewards is not None else 1, 2)
+        cloud = tracker.start(self._tie(guess, params), actual[0, 2:])
+        for time in range(len(times)):
+            if time:
+                cloud = tracker.advance(cloud, actions[time - 1], actual[time, 2:], actual[time, outcome])
+            results[0, time], results[1, time] = tracker.errors, tracker.deviations
+        return results
 
     def noise(self, levels: np.ndarray) -> Noise:
         """Log levels, sorted into their kinds."""
         size, sds = self._problem.model.state_size, np.exp(levels)
-        return Noise(sensors=sds[1:-size], reward=sds[:1], state=sds[-size:])
+        outcome = np.vstack([sds[:1], np.full_like(sds[:1], self._ending_noise)])
+        return Noise(sds[1:-size], outcome, sds[-size:])
 
     def _tie(self, guess: Guess, params: np.ndarray) -> Guess:
         """Where start states depend on unknown parameters, each lane starts from its own."""
@@ -186,6 +224,17 @@ def readings(episode: Episode) -> np.ndarray:
     if episode.rewards is not None:
         outcomes[1:, 0] = episode.rewards
     return np.hstack([outcomes, episode.observations])
+
+
+def has_silent_parameter(problem: Problem) -> bool:
+    """Whether some unknown parameter leaves the state's course alone, as a goal's position does."""
+    model, prior, rng = problem.model, problem.prior, np.random.default_rng(0)
+    states = problem.survey.states[:, :16]
+    actions, noise = random_actions(model.action_space, 16, rng), step_noise(model, 16, rng)
+    size = len(prior.unknown)
+    params = prior.quantiles(0.5 + 0.25 * np.eye(size, size + 1)).repeat(16, axis=1)
+    after = model.step(states, actions, params, noise).states.reshape(-1, size + 1, 16)
+    return bool((after[:, :-1] == after[:, -1:]).all(axis=(0, 2)).any())
 
 
 def tied_rows(problem: Problem) -> np.ndarray:

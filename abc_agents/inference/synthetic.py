@@ -106,7 +106,7 @@ class SyntheticLikelihood:
         """Weighted points: by importance sampling if that is affordable and works, else from Laplace."""
         lanes = self._budget(slow) / search.likelihood.cost
         if lanes > (128 if slow else 4) and len(peaks[0].point):
-            n = 64 if quick else min(max(int(2 * lanes), 128), self.particles)
+            n = 64 if quick else min(max(int(1.5 * lanes), 128), self.particles)
             points, weights = merged(weighted_draws(search, peaks, power, n, rng, thorough=not quick))
             if effective_size(weights) >= min(n / 16, 8):
                 return points, weights
@@ -120,5 +120,5 @@ def _trust(fit: Fit, steps: int, misfits: list[Misfit], roughness: float) -> flo
     spare = max(steps - len(fit.point), 1)
     power *= spare / (spare + 3)
     # A systematic error could as well have been absorbed by the parameters, so it sets their doubt.
-    power /= 1.0 + max((misfit.size for misfit in misfits), default=0.0) / 2
+    power /= 1.0 + sum(misfit.size for misfit in misfits)
     return power / (1.0 + min(2 * roughness, 5.0))

@@ -29,7 +29,7 @@ def condition(
         predicted: What each point predicts, (channels, points * lanes).
         states: Each point's state, (state size, points * lanes).
         angles: Which rows are angles.
-        actual: The real readings, (channels, 1 or lanes).
+        actual: The real readings, (channels, lanes).
         noise: A standard deviation to add to each row, (rows, lanes).
         scales: Each row's typical size. An outlier loosens the state by as much as it missed in these
             units, so that the next reading locks on again. Infinity exempts a channel.
@@ -79,7 +79,7 @@ def condition(
             if r == c and c < channels:
                 turn = _TURN if angles[c] else 0.0
                 for i in range(lanes):
-                    error = actual[c, min(i, actual.shape[1] - 1)] - mean[c, i]
+                    error = actual[c, i] - mean[c, i]
                     error -= turn * np.floor(error / _TURN + 0.5)
                     errors[c, i], deviations[c, i] = error, np.sqrt(max(column[i], noise[c, i] ** 2))
                     excess = max(error**2 - (OUTLIER * deviations[c, i]) ** 2, 0.0)

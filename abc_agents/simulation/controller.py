@@ -52,7 +52,7 @@ class Controller:
                 _LEAST_NOISE * survey.observation_scale, 0 if sensor_noise is None else sensor_noise
             )
             doubt = survey.state_scale * np.hypot(_LEAST_NOISE, disagreement(problem, params)[:-1])
-            self._noise = sensors, np.ones(1), np.hypot(doubt, 0 if state_noise is None else state_noise)
+            self._noise = sensors, np.ones(2), np.hypot(doubt, 0 if state_noise is None else state_noise)
 
     def act(
         self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray, rng: np.random.Generator

@@ -15,14 +15,13 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import wrap_angles
 
 _ANGLE_SPREAD = 0.3  # radians; wider clouds curl around the circle
-ENDING_NOISE = 0.3  # an ending is a yes or no, so each may count for only a few nats
 
 
 class Noise(NamedTuple):
     """Standard deviations that the library adds to a simulator, each with a column for every lane."""
 
     sensors: np.ndarray  # (observation size, lanes)
-    reward: np.ndarray  # (1, lanes)
+    outcome: np.ndarray  # (2, lanes): the reward, and the ending as 0 or 1
     state: np.ndarray  # (state size, lanes), added after each step for what the simulator gets wrong
 
 
@@ -57,7 +56,7 @@ class Filter:
         periodic = [row in model.periodic for row in range(size)]
         self._outcome_rows = (
             np.array([False, False, *periodic]),
-            np.vstack([noise.reward, np.full((1, lanes), ENDING_NOISE), noise.state]),
+            np.vstack([noise.outcome, noise.state]),
             np.r_[np.inf, np.inf, survey.state_scale],
         )
         self._sensor_rows = (
@@ -68,7 +67,7 @@ class Filter:
         self.errors, self.deviations = np.zeros((2 + channels, lanes)), np.ones((2 + channels, lanes))
 
     def start(self, guess: Guess, observation: np.ndarray) -> np.ndarray:
-        """The cloud after an episode's first observation, (observation size, 1 or lanes)."""
+        """The cloud after an episode's first observation, (observation size, lanes)."""
         cloud = np.empty((*self._axes.shape, self._lanes))
         cloud[:] = guess.mean[:, None] + guess.spread[:, None] * self._axes[..., None]
         self.errors[:2], self.deviations[:2] = 0.0, 1.0
@@ -80,7 +79,7 @@ class Filter:
         """The cloud after one more step.
 
         Args:
-            outcome: The reward over whether the step terminated, (2, 1 or lanes); or only the latter,
+            outcome: The reward over whether the step terminated, (2, lanes); or only the latter,
                 or neither.
         """
         states, rewards, terminated = self._model.step(cloud, action, self._params, self._draws)

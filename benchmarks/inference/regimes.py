@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -12,12 +12,17 @@ from abc_agents import ABCThompson
 from abc_agents.inference.posterior import Posterior
 from abc_envs import MODELS, Simulator, SimulatorEnv
 from abc_envs.classic import pendulum
-from abc_envs.prior import around
 from abc_envs.scalar import clip
 from abc_envs.spaces import random_actions, to_env_actions
 
 STEPS = 200
-Episode = tuple[np.ndarray, np.ndarray, np.ndarray, bool]
+
+
+class Episode(NamedTuple):
+    observations: np.ndarray
+    actions: np.ndarray
+    terminated: bool
+    true_start: np.ndarray  # only for the reference widths
 
 
 def shaken_step(state: Any, action: Any, p: Any, noise: Any) -> Any:
@@ -71,13 +76,17 @@ def damping_feedback(observation: np.ndarray, rng: np.random.Generator) -> np.nd
 
 @dataclass(frozen=True)
 class Regime:
-    """A simulator, how the real system is observed and played, and the parameters to score."""
+    """A simulator, how the real system is observed and played, and the parameters to score.
+
+    The real system is the simulator itself, unless `real` is another.
+    """
 
     simulator: Simulator
     sensor_noise: float = 0.0
     scored: tuple[str, ...] = ("g", "m")
     prior: dict[str, Any] = field(default_factory=dict)
     policy: Callable[[np.ndarray, np.random.Generator], Any] | None = None
+    real: Simulator | None = None
     delay: bool = False
     beyond_prior: dict[str, float] = field(default_factory=dict)
 
@@ -85,37 +94,30 @@ class Regime:
         """A truth drawn from the prior, and `STEPS` steps of it."""
         rng, prior = np.random.default_rng(seed), self.simulator.prior.updated(self.prior)
         truth = dict(zip(prior.names, prior.sample(1, rng)[:, 0].tolist(), strict=True)) | self.beyond_prior
-        env = SimulatorEnv(self.simulator, truth, sensor_noise=self.sensor_noise)
+        env = SimulatorEnv(self.real or self.simulator, truth, sensor_noise=self.sensor_noise)
         episodes, left = [], STEPS
         while left:
             episodes.append(self._episode(env, left, rng))
-            left -= len(episodes[-1][1])
+            left -= len(episodes[-1].actions)
         return truth, episodes
 
-    def infer(self, seed: int, with_rewards: bool = False) -> tuple[dict[str, float], Posterior]:
-        """A trial's truth, and the default posterior. Exact rewards would give away the noisy state."""
-        truth, episodes = self.trial(seed)
+    def posterior(self, episodes: list[Episode], seed: int) -> Posterior:
+        """The default posterior. Rewards are withheld, since exact ones would give away the noisy state."""
         agent = ABCThompson(simulator=self.simulator, prior=self.prior, seed=seed)
-        for observations, actions, rewards, terminated in episodes:
-            agent.observe(observations, actions, rewards if with_rewards else None, terminated)
-        return truth, agent.posterior
+        for episode in episodes:
+            agent.observe(episode.observations, episode.actions, terminated=episode.terminated)
+        return agent.posterior
 
     def _episode(self, env: SimulatorEnv, limit: int, rng: np.random.Generator) -> Episode:
-        space = self.simulator.action_space
-        actions: list[Any]
-        observations, actions, rewards, terminated = (
-            [env.reset(seed=int(rng.integers(2**31)))[0]],
-            [],
-            [],
-            False,
-        )
+        space, observations = self.simulator.action_space, [env.reset(seed=int(rng.integers(2**31)))[0]]
+        actions: list[Any] = []
+        start, terminated = np.array(env.state), False
         while len(actions) < limit and not terminated:
             random = to_env_actions(space, random_actions(space, 1, rng))[0]
             actions.append(self.policy(observations[-1], rng) if self.policy else random)
-            observation, reward, terminated, _, _ = env.step(actions[-2:][0] if self.delay else actions[-1])
+            observation, _, terminated, _, _ = env.step(actions[-2:][0] if self.delay else actions[-1])
             observations.append(observation)
-            rewards.append(reward)
-        return np.array(observations), np.array(actions), np.array(rewards), terminated
+        return Episode(np.array(observations), np.array(actions), terminated, start)
 
 
 _SHAKEN = swing(shaken_step, torque_sd=stats.loguniform(0.1, 1.0))
@@ -135,8 +137,9 @@ WELL_SPECIFIED = {
         ("length", "force_mag"),
         {"gravity": 9.8, "masscart": 1.0, "masspole": 0.1},
     ),
-    "Wall bounce, sensor noise": Regime(swing(walled_step, walled_reset, g=around(10.0)), 0.05),
+    "Wall bounce, sensor noise": Regime(swing(walled_step, walled_reset), 0.05),
     "Randomly dropped actions": Regime(swing(lossy_step)),
+    "Torque noise that the simulator lacks": Regime(swing(), 0.01, real=_SHAKEN),
     "Acrobot, six unknowns, sensor noise": Regime(_ACROBOT, 0.05, _ACROBOT.prior.unknown),
     "Acrobot, six unknowns, noise-free": Regime(_ACROBOT, 0.0, _ACROBOT.prior.unknown),
 }
