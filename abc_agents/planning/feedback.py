@@ -14,7 +14,6 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.survey import wrap_angles
 from abc_envs.spaces import ActionSpace, action_bounds, size
 
-_EPISODES = 4  # for each candidate
 _SENSOR_NOISE = 0.1  # in typical scales: a law that copes with this has a margin
 
 
@@ -66,10 +65,13 @@ class FeedbackPlanner:
         mean, root = np.zeros(np.prod(shape)), np.diag(np.tile([*[2.0] * model.state_size, 0.3], shape[0]))
         steps = min(relevant_steps(problem), 150 if quick else 300)
         ties = 0
-        for _ in range(max(1, self.generations // (2 if quick else 1))):
+        for generation in range(max(1, self.generations // (2 if quick else 1))):
             weights = mean[:, None] + root @ rng.standard_normal((root.shape[1], self.population))
             weights[:, 0] = mean
-            returns, straying = _play(problem, params, weights.reshape(*shape, -1), centre, scale, steps, rng)
+            episodes = 4 if generation < 6 else 24  # once most candidates are good, rare failures decide
+            returns, straying = _play(
+                problem, params, weights.reshape(*shape, -1), centre, scale, episodes, steps, rng
+            )
             order = np.lexsort((straying, -returns))[: max(2, self.population // 12)]
             elite = weights[:, order]
             # Spread measured from the old mean stays wide along the direction of progress.
@@ -94,17 +96,18 @@ def _play(
     weights: np.ndarray,
     centre: np.ndarray,
     scale: np.ndarray,
+    episodes: int,
     steps: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each candidate's mean return and squared distance from the centre. All meet the same episodes."""
     model = problem.model
     low, high = action_bounds(model.action_space)
-    weights = np.repeat(weights, _EPISODES, axis=2) * ((high - low) / 2)[:, :, None]
+    weights = np.repeat(weights, episodes, axis=2) * ((high - low) / 2)[:, :, None]
     gains, offset = weights[:, :-1], weights[:, -1] + (low + high) / 2
     n = offset.shape[1]
-    params = params[:, rng.integers(params.shape[1], size=_EPISODES)]
-    states = np.tile(start_states(problem, params, _EPISODES, rng), n // _EPISODES)
+    params = params[:, rng.integers(params.shape[1], size=episodes)]
+    states = np.tile(start_states(problem, params, episodes, rng), n // episodes)
     misreadings = _SENSOR_NOISE * rng.standard_normal((steps, model.state_size, 1))
     returns, straying, live = np.zeros(n), np.zeros(n), np.ones(n, dtype=bool)
     for t in range(steps):
@@ -112,7 +115,7 @@ def _play(
         wanted = offset + np.einsum("asn,sn->an", gains, errors + misreadings[t])
         actions = _limit(model.action_space, wanted, low, high)
         after, rewards, terminated = safe_step(
-            problem, states, actions, params, step_noise(model, _EPISODES, rng)
+            problem, states, actions, params, step_noise(model, episodes, rng)
         )
         returns += problem.gamma**t * rewards * live
         straying += np.einsum("sn,sn->n", errors, errors)
@@ -120,7 +123,7 @@ def _play(
         if not live.any():
             break
         np.copyto(states, after, where=live)
-    return returns.reshape(-1, _EPISODES).mean(axis=1), straying.reshape(-1, _EPISODES).mean(axis=1)
+    return returns.reshape(-1, episodes).mean(axis=1), straying.reshape(-1, episodes).mean(axis=1)
 
 
 def _limit(space: ActionSpace, wanted: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

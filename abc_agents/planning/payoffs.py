@@ -55,7 +55,8 @@ def payoffs(problem: Problem, params: np.ndarray) -> Payoffs:
     after, rewards, terminated = probe(np.hstack([known, around(known, 1.0)]))
     going_on = rewards if terminated.all() else rewards[~terminated]
     least, rate = float(going_on.min()), float(going_on.max())
-    bar = least if rate < 0 else np.nextafter(rate, np.inf)
+    # Where going on costs, any ordinary ending is a relief. Where it pays, an ending has to pay clearly more.
+    bar = least if rate < 0 else np.nextafter(2.0 * rate, np.inf)
     perilous = (terminated & (rewards < bar) & (rewards != ruin(problem))).any()
     prize = rewards.max(where=terminated, initial=0.0)
 
