@@ -25,6 +25,7 @@ class Account(NamedTuple):
     search: Search
     peaks: list[Fit]  # best first
     nan_share: float  # of the draws from the prior
+    step_errors: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ class Inquiry:
         peaks = strict.climb([(p.point, np.r_[p.levels[:-size], floor[-size:]]) for p in loose.peaks[:3]], 15)
         if peaks and peaks[0].objective < loose.peaks[0].objective + special.chdtri(size, 0.05) / 2:
             return self._scanned(Account(strict, peaks, loose.nan_share))
-        return self._scanned(loose) if rough else loose
+        return (self._scanned(loose) if rough else loose)._replace(step_errors=True)
 
     def _search(self, kind: type, history: History) -> Search:
         likelihood = kind(self.problem, history)

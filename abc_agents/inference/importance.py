@@ -57,7 +57,7 @@ def weighted_draws(
     each = max(n // len(anchors), min(n, 96)) if not curved else min(n, 128)
     parts = [_cell_draws(search, anchor, sites, power, curved, each, rng) for anchor in anchors]
     if power < _HEAVY_TEMPERING:
-        # Such a flattened likelihood may hold most of its mass far from any peak, so start from the prior too.
+        # So flat a likelihood may hold most of its mass far from any peak, so try from the prior too.
         blank = replace(best, gradient=0 * best.gradient, information=0 * best.information, confinement=0.0)
         wide = _cell_draws(search, blank, best.point[:, None], power, False, n, rng)
         if wide.log_mass > special.logsumexp([part.log_mass for part in parts]) + 0.3:

@@ -60,13 +60,15 @@ class SyntheticLikelihood:
 
         with np.errstate(all="ignore"):  # a simulator may give NaN or overflow under part of the prior
             inquiry = Inquiry(problem, history, coordinates, budget)
-            search, peaks, nan_share = inquiry.simplest_account(
+            search, peaks, nan_share, step_errors = inquiry.simplest_account(
                 coordinates.points(candidates), 3 if quick else 8, known_noise
             )
             if not quick:
                 peaks = mend_outliers(search, peaks, budget)
             best, misfits = peaks[0], find_misfits(peaks[0], coordinates, history)
-            power = _trust(best, steps, misfits, 0.0 if quick else roughness(search, best, budget))
+            power = _trust(
+                best, steps, step_errors, misfits, 0.0 if quick else roughness(search, best, budget)
+            )
             peaks = [peak for peak in peaks[:4] if peak.objective < best.objective + 9.0]
             points, weights = self._draw(search, peaks, power, problem.model.slow, quick, rng)
 
@@ -113,9 +115,11 @@ class SyntheticLikelihood:
         return merged([gaussian_draws(search, peak, power, self.particles, rng) for peak in peaks])
 
 
-def _trust(fit: Fit, steps: int, misfits: list[Misfit], roughness: float) -> float:
+def _trust(fit: Fit, steps: int, step_errors: bool, misfits: list[Misfit], roughness: float) -> float:
     """The power to which the likelihood is raised. Each reason for doubt lowers it."""
     power = 1 / max(1 / _POWER, fit.overdispersion())
+    if step_errors:  # taken to be independent between steps and variables, which they rarely quite are
+        power *= 0.6
     # Noise levels are estimates too, which matters while steps are few.
     spare = max(steps - len(fit.point), 1)
     power *= spare / (spare + 3)
