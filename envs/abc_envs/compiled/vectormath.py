@@ -1,6 +1,6 @@
 """Elementary functions as inlined polynomials, because a call to libm stops a loop from vectorising.
 
-They agree with `math` to about 1e-15 and pass NaN on. `STAND_INS` says what replaces what in compiled code.
+They agree with `math` to 1e-14 and pass NaN on. `STAND_INS` says what replaces what in compiled code.
 """
 
 import math
@@ -24,16 +24,22 @@ _LN2 = math.log(2.0)
 _LN2_HIGH = float(np.float32(_LN2))
 _LN2_LOW = _LN2 - _LN2_HIGH + 2.3190468138462996e-17
 
-# Coefficients, highest power first.
-_SINE = tuple((-1.0) ** k / math.factorial(2 * k + 1) for k in range(9, -1, -1))
+
+def _coefficients(series: Chebyshev) -> tuple[float, ...]:
+    """Highest power first."""
+    return tuple(series.convert(kind=Polynomial).coef[::-1].tolist())
+
+
+def _economised(first_factorial: int) -> tuple[float, ...]:
+    """The Taylor series of cos(r) or sin(r) / r in r², cut to eight terms that serve up to pi / 2."""
+    taylor = Polynomial([(-1.0) ** k / math.factorial(2 * k + first_factorial) for k in range(14)])
+    return *_coefficients(taylor.convert([0, (math.pi / 2) ** 2], Chebyshev).truncate(8))[:-1], 1.0
+
+
+_COSINE, _SINE = _economised(0), _economised(1)
 _EXPM1 = tuple(1.0 / math.factorial(k) for k in range(13, 0, -1))
 # exp(x²) erfc(x) is smooth in 3 / (3 + x), which maps [0, 6] to [1/3, 1]; beyond 6, erf is 1.
-_ERFCX = tuple(
-    Chebyshev.interpolate(lambda s: special.erfcx(9.0 / (s + 2.0) - 3.0), 18)
-    .convert(kind=Polynomial)
-    .coef[::-1]
-    .tolist()
-)
+_ERFCX = _coefficients(Chebyshev.interpolate(lambda s: special.erfcx(9.0 / (s + 2.0) - 3.0), 18))
 
 
 @intrinsic
@@ -51,22 +57,22 @@ def _polynomial(context: Any, coefficients: Any, x: Any) -> Any:
 
 
 @_inlined
-def _shifted_sine(x: float, half_turns: float, parity: float) -> float:
-    r = (x - half_turns * _PI_HIGH) - half_turns * _PI_LOW
-    sign = 1.0 - 2.0 * (parity - 2.0 * np.floor(0.5 * parity))
-    return sign * r * _polynomial(_SINE, r * r)
+def _reduced(x: float) -> tuple[float, float]:
+    """The offset from the nearest multiple of pi, and -1 to that multiple. Shared if sin and cos need it."""
+    k = np.rint(x * (1.0 / math.pi))
+    return (x - k * _PI_HIGH) - k * _PI_LOW, 1.0 if np.rint(0.5 * k) == 0.5 * k else -1.0
 
 
 @_inlined
 def sin(x: float) -> float:
-    k = np.floor(x * (1.0 / math.pi) + 0.5)
-    return _shifted_sine(x, k, k)
+    r, sign = _reduced(x)
+    return sign * r * _polynomial(_SINE, r * r)
 
 
 @_inlined
 def cos(x: float) -> float:
-    k = np.floor(x * (1.0 / math.pi))
-    return _shifted_sine(x, k + 0.5, k + 1.0)
+    r, sign = _reduced(x)
+    return sign * _polynomial(_COSINE, r * r)
 
 
 @_inlined
