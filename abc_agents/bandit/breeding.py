@@ -22,7 +22,7 @@ def random_weights(pool: LinearPool, rng: np.random.Generator) -> np.ndarray:
     if pool.constants:
         if rng.random() < 0.7:  # discrete actions are often the settings of one control, in order
             weights[:] = np.outer(np.linspace(-1.0, 1.0, len(weights)), weights[0])
-    elif rng.random() < 0.4:  # a constant action
+    elif rng.random() < 0.5:  # a constant action
         gains[:] = 0.0
         return weights / 2
     else:

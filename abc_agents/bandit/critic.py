@@ -147,6 +147,8 @@ class Critic:
         lever = int(index.argmax())
         if self.known is not None:
             return lever
+        if self.informed and _audit_due(self.scores.counts, pulls_left, rng):
+            return self.least_pulled(rng)
         if (neglected := _neglected(self.scores.counts, index, pulls_left)) is not None:
             return neglected
         if not self.scores.counts[lever] and (tried := self.scores.counts > 0).any():
@@ -187,6 +189,12 @@ class Critic:
         if cold:
             self.reliability = self.spread**2 / (self.spread**2 + cold.pooled)
         self.fresh_for = int(np.count_nonzero(self.scores.counts)) // 4 if self.spread else 0
+
+
+def _audit_due(counts: np.ndarray, pulls_left: float, rng: np.random.Generator) -> bool:
+    """Whether to try an untried lever, since a forecast is never caught out on those it keeps from play."""
+    pulls = int(counts.sum())
+    return 32 <= pulls < 2 * pulls_left and not counts.all() and rng.random() < 3 / pulls
 
 
 def _neglected(counts: np.ndarray, index: np.ndarray, pulls_left: float) -> int | None:

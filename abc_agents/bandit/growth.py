@@ -79,7 +79,7 @@ class Growth:
         # Among hundreds of actions, a random function of the observation is a far worse bet than a constant.
         need = min(1.0, 8 / max(pool.constants, 1))
         # Where one score says little, new levers would only crowd out the old by luck.
-        clarity = min(1.0, 2.0 * math.sqrt(critic.reliability))
+        clarity = min(1.0, 3.0 * math.sqrt(critic.reliability))
         # A simulator has already sifted more random levers than the real env could.
         return (0.3 if critic.informed else 0.9) * time * clarity * hope * need
 

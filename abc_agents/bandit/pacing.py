@@ -122,7 +122,10 @@ class Pacing:
         length = max(shortest, SHORTEST_HOLD * self.memory)
         if self.horizon and episodes >= 10 and self.memory and length > self.horizon / 16:
             return EPISODE
-        return min(length, max(shortest, SHORTEST_HOLD, 1 << (budget // 32).bit_length()))
+        if levers is None:  # a growing pool gains more from many pulls than from exact ones
+            length //= 2
+        longest = 1 << (budget // (32 if levers else 256)).bit_length()
+        return max(shortest, SHORTEST_HOLD * bool(self.memory), min(length, longest))
 
 
 def affordable_length(levers: int, budget: int) -> int:

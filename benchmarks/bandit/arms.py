@@ -19,7 +19,7 @@ def regret(seed: int, shift: float = 0.0, scale: float = 1.0, **settings: Any) -
 
 
 def main() -> None:
-    runs = parser(__doc__, runs=100).parse_args().runs
+    runs = parser(__doc__, runs=60).parse_args().runs
     players: dict[str, dict[str, Any]] = {
         "default": {},
         "default, rewards + 100": {"shift": 100.0},
