@@ -25,6 +25,7 @@ from abc_agents.simulation.problem import Problem
 # Without a stated budget: the most steps for a fit, and the fewest and most simulations to spend them on.
 _FAST_BUDGET = 16_000_000, 2_000, 10_000
 _SLOW_BUDGET = 300_000, 450, 900
+_SLOW_QUICK_BUDGET = 30_000, 150, 150  # for a draw or two to explore with
 _BATCH_EPISODES, _BATCH_STEPS = 32_768, 4_000_000  # to stay in cache, and in memory
 
 MISFIT = (
@@ -78,14 +79,20 @@ class Experiment:
     """
 
     def __init__(
-        self, settings: Settings, problem: Problem, history: History, rng: np.random.Generator
+        self,
+        settings: Settings,
+        problem: Problem,
+        history: History,
+        rng: np.random.Generator,
+        quick: bool = False,
     ) -> None:
         replay.check_policies(history)
         history = [episode for episode in history if len(episode)]
         limits = replay.cutoffs(history, problem.horizon, rng)
         self.slow = problem.model.slow or not all(is_saveable(episode.policy) for episode in history)
         if settings.simulations is None:
-            steps, fewest, most = _SLOW_BUDGET if self.slow else _FAST_BUDGET
+            slow_budget = _SLOW_QUICK_BUDGET if quick else _SLOW_BUDGET
+            steps, fewest, most = slow_budget if self.slow else _FAST_BUDGET
             history, limits = replay.excerpt(history, limits, steps // fewest)
             self.budget = min(steps // int(limits.sum()), most)
         else:

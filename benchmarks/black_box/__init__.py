@@ -1,0 +1,1 @@
+"""Gymnasium envs as simulators: calibration, control, LunarLander and timings."""
