@@ -74,8 +74,11 @@ class Job(NamedTuple):
         contender = CONTENDERS[self.contender]
         if not contender.learns:
             return [self.cap]
+        if contender.algorithm and self.to_threshold:
+            # A baseline can hover just under its threshold, and long gaps would miss it crossing.
+            return sorted({*checkpoints(1000, self.cap, 20), *range(40_000, self.cap, 4000)})
         if contender.algorithm:
-            return checkpoints(*((1000, self.cap, 20) if self.to_threshold else (300, self.cap, 3)))
+            return checkpoints(300, self.cap, 3)
         first = 10 if self.contender == "abc" else 100
         if self.to_threshold:
             rounded = (first * digit * 10**power for power in range(6) for digit in (1, 2, 5))
