@@ -10,6 +10,7 @@ from abc_agents.planning import Planner
 from abc_agents.simulation.controller import Controller, alike
 from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.progress import showing_progress
 
 _PLANNING_DRAWS = 16
 
@@ -54,7 +55,8 @@ class Deployment:
         if kind not in self._controllers:
             params, policy = self.plans[kind]
             if policy is None:
-                policy = self.planner.plan(self.problem, params, np.random.default_rng(self.seed))
+                with showing_progress("Planning", self.problem.model.slow):
+                    policy = self.planner.plan(self.problem, params, np.random.default_rng(self.seed))
             self.plans[kind] = params, policy if is_saveable(policy) else None
             noise = self.particles.sensor_noise, self.particles.state_noise
             self._controllers[kind] = Controller(self.problem, policy, params, *noise)

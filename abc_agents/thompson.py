@@ -23,6 +23,7 @@ from abc_agents.planning import PLANNERS
 from abc_agents.real_env import Step, Task
 from abc_agents.simulation.model import build_model, sampling_env
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
+from abc_agents.simulation.progress import showing_progress
 from abc_envs.spaces import to_env_actions
 
 _PRIOR_DRAWS = 1024
@@ -70,7 +71,6 @@ class ABCThompson(Agent):
         self.planner = binding.named("planner", planner, PLANNERS)
         self.sampler = binding.choose_sampler(sampler, statistic, None)
         self._entropy = int(self._rng.integers(2**63))
-        self._simulator: Any = None
         self._explorer: Explorer | None = None
         self._closed: History = []
         self._steps = 0
@@ -131,7 +131,9 @@ class ABCThompson(Agent):
 
     def posterior_env(self) -> gym.Env:
         """The simulator as a Gymnasium env that draws its parameters from the posterior at each reset."""
-        return sampling_env(self._simulator, self.posterior.particles.draw, self.problem.horizon)
+        return sampling_env(
+            self.problem.model, self.problem.prior, self.posterior.particles.draw, self.problem.horizon
+        )
 
     def _bound(self) -> Explorer:
         if self._explorer is None:
@@ -141,14 +143,14 @@ class ABCThompson(Agent):
         return self._explorer
 
     def _bind(self, task: Task | None) -> None:
-        choice = self._choices["simulator"]
-        simulator = binding.find_simulator(choice, task, self._simulator)
-        model, prior = build_model(simulator, self._choices["prior"], self.n_jobs)
+        choice, old = self._choices["simulator"], self._explorer
+        earlier = old.problem.model if old else None
+        simulator = binding.find_simulator(choice, task, earlier and earlier.simulator)
+        model, prior = build_model(simulator, self._choices["prior"], self.n_jobs, earlier)
         limit = task.step_limit if task else binding.id_and_limit(choice)[1]
         problem = Problem(model, prior, limit or DEFAULT_HORIZON, self.gamma)
         if task is not None:
             binding.check_match(task, problem, bundled=simulator is not choice)
-        old = self._explorer
         if old and (old.problem.model.fingerprint, old.problem.horizon) == (
             model.fingerprint,
             problem.horizon,
@@ -157,7 +159,7 @@ class ABCThompson(Agent):
         sampler = binding.choose_sampler(self._choices["sampler"], self._choices["statistic"], problem)
         sampler.check(problem)
         self.planner.check(problem)
-        self._closed, self._simulator, self.sampler = self.history, simulator, sampler
+        self._closed, self.sampler = self.history, sampler
         self._explorer = Explorer(problem, self.planner, frozen=sampler.replays_policy)
         self._data_grew(0)
 
@@ -192,7 +194,8 @@ class ABCThompson(Agent):
                 self.problem.prior.sample(_PRIOR_DRAWS, rng), np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)
             )
         earlier = explorer.particles if explorer.fitted_at else None
-        return self.sampler.fit(self.problem, self.history, rng, earlier, quick)
+        with showing_progress("Inferring", self.problem.model.slow):
+            return self.sampler.fit(self.problem, self.history, rng, earlier, quick)
 
     def _deployed(self) -> Deployment:
         if self._deployment is None:

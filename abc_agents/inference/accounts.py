@@ -5,6 +5,8 @@
 3. There is that, and an error of unknown size in every step: what a rough simulator needs.
 """
 
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -14,7 +16,7 @@ from scipy import special
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History, thinned
 from abc_agents.inference.likelihood import Filtered, Replay
-from abc_agents.inference.modes import Fit, Search
+from abc_agents.inference.modes import Allowance, Fit, OutOfBudgetError, Search
 from abc_agents.inference.scouting import scan, scout
 from abc_agents.simulation.problem import Problem
 
@@ -40,6 +42,7 @@ class Inquiry:
     history: History
     coordinates: Coordinates
     budget: float
+    allowance: Allowance
 
     def simplest_account(
         self, candidates: np.ndarray, chains: int, known_noise: np.ndarray | None
@@ -49,34 +52,53 @@ class Inquiry:
         Args:
             known_noise: An earlier fit's sensor and state noise, for the first candidate to start with.
         """
+        accounts: list[Account] = []
+        with suppress(OutOfBudgetError):
+            for account in self._accounts(candidates, chains, known_noise):
+                accounts += [account] * bool(account.peaks)
+        if accounts:
+            return accounts[-1]
+        if self.allowance.exhausted:
+            raise ValueError("The sampler's `budget` is too small to simulate this data even a few times.")
+        raise ValueError(
+            "The simulator gave NaN or infinity on the recorded data under every draw from the prior. "
+            "Check that the data is in the simulator's units."
+        )
+
+    def _accounts(
+        self, candidates: np.ndarray, chains: int, known_noise: np.ndarray | None
+    ) -> Iterator[Account]:
+        """Ever better accounts, so that there is one to fall back on if the simulations run out."""
         rough = None
         if Replay.applies(self.problem):
             rough = self._scanned(self._scouted(Replay, candidates, chains, None))
+            yield rough
             floor = rough.search.likelihood.floor
             silent = rough.peaks and np.all(rough.peaks[0].levels[1:] < floor[1:] + 0.5)
             if silent and not len(self.problem.survey.noise_rows):
-                return rough
+                return
 
         # Step errors smooth the likelihood, so the loosest account is the easiest to search.
         if rough and rough.peaks:
             loose = self._refined(rough)
         else:
             loose = self._scanned(self._scouted(Filtered, candidates, chains, known_noise))
+        yield (loose := loose._replace(step_errors=True))
         if not loose.peaks:
-            raise ValueError(
-                "The simulator gave NaN or infinity on the recorded data under every draw from the prior. "
-                "Check that the data is in the simulator's units."
-            )
+            return
         size, floor = self.problem.model.state_size, loose.search.likelihood.floor
         strict = replace(loose.search, free=np.arange(len(floor) - size))
         peaks = strict.climb([(p.point, np.r_[p.levels[:-size], floor[-size:]]) for p in loose.peaks[:3]], 15)
         if peaks and peaks[0].objective < loose.peaks[0].objective + special.chdtri(size, 0.05) / 2:
-            return self._scanned(Account(strict, peaks, loose.nan_share))
-        return (self._scanned(loose) if rough else loose)._replace(step_errors=True)
+            yield self._scanned(Account(strict, peaks, loose.nan_share))
+        elif rough:
+            yield self._scanned(loose)
 
     def _search(self, kind: type, history: History) -> Search:
         likelihood = kind(self.problem, history)
-        return Search(likelihood, self.coordinates, np.arange(len(likelihood.floor)))
+        # A black box may round to float32, and that must not pass for a slope.
+        nudge = 1e-2 if self.problem.model.slow else 1e-4
+        return Search(likelihood, self.coordinates, np.arange(len(likelihood.floor)), self.allowance, nudge)
 
     def _scouted(
         self, kind: type, candidates: np.ndarray, chains: int, known_noise: np.ndarray | None
@@ -99,4 +121,6 @@ class Inquiry:
         return Account(search, search.climb(starts, 40), rough.nan_share)
 
     def _scanned(self, account: Account) -> Account:
-        return account._replace(peaks=account.peaks and scan(account.search, account.peaks, self.budget))
+        with suppress(OutOfBudgetError):
+            return account._replace(peaks=account.peaks and scan(account.search, account.peaks, self.budget))
+        return account

@@ -13,7 +13,7 @@ from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.modes import Fit, Search
 from abc_agents.inference.particles import effective_size
 from abc_agents.inference.proposals import PRIOR_PRECISION, Proposal, laplace
-from abc_agents.inference.ridges import bend, is_curved, ridge_anchors
+from abc_agents.inference.ridges import bend, is_curved, ridge_anchors, worst_expected
 
 _ROUNDS = 6
 _HEAVY_TEMPERING = 0.2
@@ -35,6 +35,13 @@ def gaussian_draws(search: Search, fit: Fit, power: float, n: int, rng: np.rando
     log_peak = -power * fit.loss - PRIOR_PRECISION / 2 * fit.point @ fit.point
     log_mass = log_peak + np.linalg.slogdet(proposal.root)[1] + special.logsumexp(log_weights)
     return Draws(points, _flattened(log_weights, n / 4), log_mass)
+
+
+def laplace_suffices(search: Search, fit: Fit, power: float, rng: np.random.Generator) -> bool:
+    """Whether a few draws from the Laplace approximation fit as well as it says they should."""
+    points, weights, _ = gaussian_draws(search, fit, power, 64, rng)
+    points = points[:, rng.choice(len(weights), 16, p=weights)]
+    return bool(np.sum(search.residuals(points, fit.levels).loss() > worst_expected(fit, power, points)) <= 2)
 
 
 def weighted_draws(

@@ -5,7 +5,7 @@ chosen in reaction to noise.
 """
 
 from collections.abc import Iterator
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from abc_agents.simulation.conditioning import OUTLIER
 from abc_agents.simulation.filter import Filter, Guess, Noise, first_guess, pattern
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import spread, wrap_angles
+from abc_agents.simulation.rows import spread, wrap_angles
 from abc_envs.spaces import random_actions
 
 _PRECISION = 1e-4  # no sensor is trusted beyond this share of its channel's spread
@@ -49,12 +49,14 @@ class Likelihood(Protocol):
 
     Attributes:
         floor: The lowest log levels that the data could support. `ceiling` has the highest.
+        steps: How many model steps one lane takes.
         cost: The rough time that one lane takes, in seconds. It is never measured, so results repeat.
     """
 
     history: History
     floor: np.ndarray
     ceiling: np.ndarray
+    steps: int
     cost: float
 
     def residuals(self, params: np.ndarray, levels: np.ndarray) -> Residuals: ...
@@ -72,25 +74,29 @@ def channel_limits(problem: Problem, history: History) -> tuple[np.ndarray, np.n
     # As many steps as unknowns can be fitted exactly whatever the noise, so they cannot show its absence.
     spare = np.clip(sum(map(len, history)) - len(problem.prior.unknown), 0, 30)
     floor = np.maximum.reduce([_PRECISION * np.minimum(seen, expected), rounding, large * 0.2 ** (1 + spare)])
-    floor[1:] = np.maximum(floor[1:], _curvature(problem))
+    floor = np.maximum(floor, _curvature(problem))
     return np.log(floor), np.log(3.0 * np.maximum(large, floor))
 
 
 def _curvature(problem: Problem) -> np.ndarray:
-    """How far one step's noise moves each observed channel off a straight line.
+    """How far one step's noise moves the reward and each observed channel off a straight line.
 
-    That part of an error is far from Gaussian, so a sensor must not be trusted more finely than this.
+    That part of an error is far from Gaussian, so a channel must not be trusted more finely than this.
     """
     model, rng = problem.model, np.random.default_rng(0)
-    if model.observes_state or not len(problem.survey.noise_rows):
+    if not len(problem.survey.noise_rows):
         return np.zeros(1)
     states = problem.survey.states[:, :256]
     n = states.shape[1]
     actions, params = random_actions(model.action_space, n, rng), problem.prior.sample(n, rng)
-    calm, shaken = (model.step(states, actions, params, z).states for z in (None, step_noise(model, n, rng)))
-    left, middle, right = (model.observe(x, params) for x in (2 * calm - shaken, calm, shaken))
+    noise = rng.standard_normal((model.noise_size, n))
+    mirrored, calm, shaken = (model.step(states, actions, params, z) for z in (-noise, None, noise))
+    ends = 2 * calm.states - shaken.states, calm.states, shaken.states
+    left, middle, right = (model.observe(x, params) for x in ends)
     bend = wrap_angles(left + right - 2 * middle, problem.sensors.angle_channels)
-    return np.nanquantile(np.abs(bend), 0.98, axis=1)
+    # For a smooth reward, 12 medians are the 98% quantile. A rare jump, as at a goal, must not count.
+    reward_bend = 12 * np.nanmedian(np.abs(mirrored.rewards + shaken.rewards - 2 * calm.rewards))
+    return np.r_[reward_bend, np.nanquantile(np.abs(bend), 0.98, axis=1)]
 
 
 def step_seconds(problem: Problem) -> float:
@@ -112,7 +118,8 @@ class Replay:
         self._actual, self._shape = actual[self._times].T[:, None], actual.shape
         self._missing = np.isnan(actual)
         self._missing[np.isnan(actual[:, 1])] = True
-        self.cost = len(self._times) * (step_seconds(problem) + 5e-9 * actual.shape[1])
+        self.steps = len(self._times)
+        self.cost = self.steps * (step_seconds(problem) + 5e-9 * actual.shape[1])
 
     @staticmethod
     def applies(problem: Problem) -> bool:
@@ -121,10 +128,13 @@ class Replay:
 
     def residuals(self, params: np.ndarray, levels: np.ndarray) -> Residuals:
         model, lanes = self._problem.model, params.shape[1]
+        copies: Any = slice(None)
+        if model.slow:  # lanes that differ only in their noise levels share their steps
+            params, copies = np.unique(params, axis=1, return_inverse=True)
         each = np.repeat(params, len(self._times), axis=1)
         states, rewards, terminated = model.step(self._states, self._actions, each)
         predicted = np.vstack([rewards, terminated, model.observe(states, params[:, :1])])
-        misses = self._actual - predicted.reshape(len(predicted), lanes, -1)
+        misses = self._actual - predicted.reshape(len(predicted), params.shape[1], -1)[:, copies]
         if angles := self._problem.sensors.angle_channels:
             misses[2:] = wrap_angles(misses[2:], angles)
         errors, deviations = np.empty((2, *self._shape, lanes))
@@ -151,7 +161,8 @@ class Filtered:
         size = problem.model.state_size
         points = pattern(size, len(problem.survey.noise_rows)).shape[1]
         algebra = 0.1e-9 * (len(self.floor) + size) ** 2
-        self.cost = sum(map(len, history)) * points * (step_seconds(problem) + algebra)
+        self.steps = sum(map(len, history)) * points
+        self.cost = self.steps * (step_seconds(problem) + algebra)
 
     def residuals(self, params: np.ndarray, levels: np.ndarray) -> Residuals:
         lanes = params.shape[1]

@@ -56,17 +56,45 @@ class Fit:
         return float(np.linalg.norm(np.linalg.solve(root, self.scores.T), 2) ** 2) if size else 1.0
 
 
+class OutOfBudgetError(Exception):
+    """The next batch of simulations would pass the limit."""
+
+
+@dataclass
+class Allowance:
+    """How many more model steps a fit may take, and whether it has had to go without any."""
+
+    steps: float
+    exhausted: bool = False
+
+    def spend(self, steps: int) -> None:
+        if steps > self.steps:
+            self.exhausted = True
+            raise OutOfBudgetError
+        self.steps -= steps
+
+
 @dataclass(frozen=True, eq=False)
 class Search:
-    """A likelihood to maximise over the point and those noise levels whose indices are in `free`."""
+    """A likelihood to maximise over the point and those noise levels whose indices are in `free`.
+
+    Attributes:
+        nudge: The finite difference in the point.
+    """
 
     likelihood: Likelihood
     coordinates: Coordinates
     free: np.ndarray
+    allowance: Allowance
+    nudge: float
 
     def residuals(self, points: np.ndarray, levels: np.ndarray) -> Residuals:
         """At many points, (unknown, n), with the same levels."""
         levels = np.repeat(levels[:, None], points.shape[1], axis=1)
+        return self._run(points, levels)
+
+    def _run(self, points: np.ndarray, levels: np.ndarray) -> Residuals:
+        self.allowance.spend(points.shape[1] * self.likelihood.steps)
         return self.likelihood.residuals(self.coordinates.params(points), levels)
 
     def climb(self, starts: list[tuple[np.ndarray, np.ndarray]], rounds: int) -> list[Fit]:
@@ -78,7 +106,11 @@ class Search:
             steps = {i: step for i, step in steps.items() if step[2] > _CONVERGED}
             if not steps:
                 break
-            for i, trial in zip(steps, self.linearise([step[:2] for step in steps.values()]), strict=True):
+            try:
+                trials = self.linearise([step[:2] for step in steps.values()])
+            except OutOfBudgetError:
+                break
+            for i, trial in zip(steps, trials, strict=True):
                 if trial is not None and trial.objective < fits[i].objective:
                     fits[i], damping[i] = trial, damping[i] / 4
                 else:
@@ -98,16 +130,16 @@ class Search:
         # Central differences for the point: the error of one-sided ones would pass for information
         # along a ridge.
         width = 1 + 2 * size + free
-        point_nudges = _NUDGE * (np.eye(size, width, 1) - np.eye(size, width, 1 + size))
+        point_nudges = self.nudge * (np.eye(size, width, 1) - np.eye(size, width, 1 + size))
         level_nudges = np.zeros((len(self.likelihood.floor), width))
         level_nudges[self.free, 1 + 2 * size + np.arange(free)] = _NUDGE
-        errors, deviations = self.likelihood.residuals(
-            self.coordinates.params(np.hstack([point[:, None] + point_nudges for point, _ in starts])),
+        errors, deviations = self._run(
+            np.hstack([point[:, None] + point_nudges for point, _ in starts]),
             np.hstack([levels[:, None] + level_nudges for _, levels in starts]),
         )
         lanes = (slice(i * width, (i + 1) * width) for i in range(len(starts)))
         return [
-            _fit(*start, Residuals(errors[..., own], deviations[..., own]))
+            _fit(*start, Residuals(errors[..., own], deviations[..., own]), self.nudge)
             for start, own in zip(starts, lanes, strict=True)
         ]
 
@@ -140,12 +172,12 @@ def bounded_newton(
     return optimize.lsq_linear(root.T, target, bounds, method="bvls").x / scale
 
 
-def _fit(point: np.ndarray, levels: np.ndarray, lanes: Residuals) -> Fit | None:
+def _fit(point: np.ndarray, levels: np.ndarray, lanes: Residuals, nudge: float) -> Fit | None:
     size, width = len(point), lanes.errors.shape[2]
     errors, deviations = lanes.errors.reshape(-1, width), lanes.deviations.reshape(-1, width)
 
     def slopes(values: np.ndarray) -> np.ndarray:
-        central = (values[:, 1 : 1 + size] - values[:, 1 + size : 1 + 2 * size]) / 2
+        central = (values[:, 1 : 1 + size] - values[:, 1 + size : 1 + 2 * size]) * (_NUDGE / (2 * nudge))
         return np.hstack([central, values[:, 1 + 2 * size :] - values[:, :1]]) / (_NUDGE * deviations[:, :1])
 
     standardised = errors[:, 0] / deviations[:, 0]

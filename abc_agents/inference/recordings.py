@@ -1,36 +1,18 @@
 """Turns users' logs into episodes, or says what is wrong with them."""
 
 import operator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from abc_agents.inference.history import Episode, History
 from abc_agents.simulation.model import Model
-from abc_agents.simulation.policy import Policy, RandomPolicy, Reads
+from abc_agents.simulation.policy import Policy, RandomPolicy, UsersPolicy
 from abc_envs.spaces import action_bounds, size
 
 MAX_STEPS = 10_000_000
 """The longest episode accepted."""
-
-
-@dataclass(frozen=True)
-class UsersPolicy:
-    """An SB3-style model, or a function from one observation to one action, as a batch policy."""
-
-    source: Any
-    observation_space: spaces.Box
-    reads: ClassVar[Reads] = "observations"
-
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        batch = inputs.T.reshape(-1, *self.observation_space.shape).astype(self.observation_space.dtype)
-        if hasattr(self.source, "predict"):
-            actions = self.source.predict(batch, deterministic=True)[0]
-        else:
-            actions = [self.source(observation) for observation in batch]
-        return np.asarray(actions, dtype=float).reshape(len(batch), -1).T
 
 
 def read_episodes(

@@ -6,16 +6,20 @@ from scipy.spatial import distance
 from abc_agents.inference.modes import Fit, Search
 
 _ROUNDS = 5
-_NUDGE = 1e-5
 _MOST_ANCHORS = 5
 _ANCHOR_GAP = 0.7  # in standard deviations of the prior
 
 
-def is_curved(search: Search, fit: Fit, power: float, points: np.ndarray) -> bool:
-    """Whether many of these draws fit far worse than the linearised model says, until they are bent."""
+def worst_expected(fit: Fit, power: float, points: np.ndarray) -> np.ndarray:
+    """The loss beyond which a point fits far worse than the linearised model says."""
     size, offsets = len(points), points - fit.point[:, None]
     quadratic = (offsets * (fit.information[:size, :size] @ offsets)).sum(axis=0)
-    limit = fit.loss + fit.gradient[:size] @ offsets + quadratic / 2 + 2.0 / power
+    return fit.loss + fit.gradient[:size] @ offsets + quadratic / 2 + 2.0 / power
+
+
+def is_curved(search: Search, fit: Fit, power: float, points: np.ndarray) -> bool:
+    """Whether many of these draws fit far worse than expected, until they are bent."""
+    limit = worst_expected(fit, power, points)
     if np.mean(astray := search.residuals(points, fit.levels).loss() > limit) < 0.1:
         return False
     mended = bend(search, fit, power, points[:, astray], measure=False)[1] < limit[astray]
@@ -83,8 +87,11 @@ def bend(
     inside = ((points > low) & (points < high)).all(axis=0)
     if measure and len(good := np.flatnonzero(inside & (power * (loss - fit.loss) < 10.0 + size))):
         slopes = [
-            straighten(points[:, good] + _NUDGE * axis[:, None])[0] - reached[good] for axis in np.eye(size)
+            straighten(points[:, good] + search.nudge * axis[:, None])[0] - reached[good]
+            for axis in np.eye(size)
         ]
         # Limited, since a jump in the simulator can fall within a nudge.
-        log_stretch[good] = np.nan_to_num(-np.linalg.slogdet(np.stack(slopes, 2) / _NUDGE)[1]).clip(-3, 3)
+        log_stretch[good] = np.nan_to_num(-np.linalg.slogdet(np.stack(slopes, 2) / search.nudge)[1]).clip(
+            -3, 3
+        )
     return points, loss, log_stretch

@@ -45,7 +45,7 @@ def scout(
 def scan(search: Search, fits: list[Fit], budget: float) -> list[Fit]:
     """Slide each parameter of the best fit alone, to find thresholds and the plateaus between them."""
     size, coordinates = len(fits[0].point), search.coordinates
-    if not size or size * (_MARKS + 2 * len(_OFFSETS)) * search.likelihood.cost > 4 * budget:
+    if not size or size * (_MARKS + 2 * len(_OFFSETS)) * search.likelihood.cost > 3 * budget:
         return fits
     marks = coordinates.points(
         coordinates.prior.quantiles(np.tile((np.arange(_MARKS) + 0.5) / _MARKS, (size, 1)))
@@ -96,7 +96,7 @@ def roughness(search: Search, fit: Fit, budget: float) -> float:
     Around an impact the filter's likelihood is jagged, and its teeth would pass for information.
     """
     size, distances = len(fit.point), np.linspace(0.0, 5.0, 11)
-    if not size or 2 * size * len(distances) * search.likelihood.cost > 4 * budget:
+    if not size or 2 * size * len(distances) * search.likelihood.cost > 2 * budget:
         return 0.0
     values, axes = np.linalg.eigh(fit.information[:size, :size] + 100.0 * np.eye(size))
     rays = np.hstack([axes, -axes]) / np.sqrt(np.tile(np.maximum(values, 100.0), 2))

@@ -1,5 +1,6 @@
 """The default sampler: a synthetic likelihood, its peaks, and importance sampling around them."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,15 +10,16 @@ from abc_agents.codec import saveable
 from abc_agents.inference.accounts import Inquiry
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History, thinned
-from abc_agents.inference.importance import gaussian_draws, merged, weighted_draws
+from abc_agents.inference.importance import gaussian_draws, laplace_suffices, merged, weighted_draws
 from abc_agents.inference.misfit import Misfit, find_misfits
-from abc_agents.inference.modes import Fit, Search
+from abc_agents.inference.modes import Allowance, Fit, OutOfBudgetError, Search
 from abc_agents.inference.particles import Particles, effective_size
 from abc_agents.inference.scouting import mend_outliers, roughness
 from abc_agents.simulation.conditioning import OUTLIER
 from abc_agents.simulation.problem import Problem
 
 _POWER = 0.8  # the likelihood is approximate, and intervals undercover a little if it counts in full
+_OUT_OF_BUDGET = "The simulations ran out, so the posterior is rough. Raise SyntheticLikelihood(budget=...)."
 
 
 @saveable
@@ -29,11 +31,13 @@ class SyntheticLikelihood:
         particles: How many draws to make, if the budget allows.
         effort: Scales the number of simulations.
         max_steps: Longer histories are thinned to this many steps, or a tenth for a slow simulator.
+        budget: The most model steps in a fit. By default, two million of a slow simulator.
     """
 
     particles: int = 1024
     effort: float = 1.0
     max_steps: int = 10_000
+    budget: int | None = None
     replays_policy: ClassVar[bool] = False
 
     def check(self, problem: Problem) -> None:
@@ -52,23 +56,25 @@ class SyntheticLikelihood:
     ) -> Particles:
         history = thinned(history, self.max_steps // (10 if problem.model.slow or quick else 1))
         coordinates, steps = Coordinates(problem.prior), sum(map(len, history))
-        budget = self._budget(problem.model.slow)
+        budget = self._seconds(problem.model.slow, quick)
+        allowance = Allowance(self.budget or (2_000_000 if problem.model.slow else np.inf))
         candidates, known_noise = problem.prior.sample(128, rng), None
         if earlier is not None and earlier.sensor_noise is not None and earlier.state_noise is not None:
             candidates[:, 0] = earlier.values[:, earlier.weights.argmax()]
             known_noise = np.r_[earlier.sensor_noise, earlier.state_noise]
 
         with np.errstate(all="ignore"):  # a simulator may give NaN or overflow under part of the prior
-            inquiry = Inquiry(problem, history, coordinates, budget)
+            inquiry = Inquiry(problem, history, coordinates, budget, allowance)
             search, peaks, nan_share, step_errors = inquiry.simplest_account(
                 coordinates.points(candidates), 3 if quick else 8, known_noise
             )
-            if not quick:
-                peaks = mend_outliers(search, peaks, budget)
+            jaggedness = 0.0
+            with suppress(OutOfBudgetError):
+                if not quick:
+                    peaks = mend_outliers(search, peaks, budget)
+                    jaggedness = roughness(search, peaks[0], budget)
             best, misfits = peaks[0], find_misfits(peaks[0], coordinates, history)
-            power = _trust(
-                best, steps, step_errors, misfits, 0.0 if quick else roughness(search, best, budget)
-            )
+            power = _trust(best, steps, step_errors or allowance.exhausted, misfits, jaggedness)
             peaks = [peak for peak in peaks[:4] if peak.objective < best.objective + 9.0]
             points, weights = self._draw(search, peaks, power, problem.model.slow, quick, rng)
 
@@ -89,12 +95,12 @@ class SyntheticLikelihood:
             sensor_noise,
             state_noise if len(state_noise) else np.zeros(problem.model.state_size),
             diagnostics,
-            (warning,) if misfits else (),
+            (warning,) * bool(misfits) + (_OUT_OF_BUDGET,) * allowance.exhausted,
         )
 
-    def _budget(self, slow: bool) -> float:
+    def _seconds(self, slow: bool, quick: bool) -> float:
         """Nominal seconds for each stage."""
-        return self.effort * (1.0 if slow else 0.04)
+        return self.effort * (0.05 if slow and quick else 0.25 if slow else 0.04)
 
     def _draw(
         self,
@@ -106,12 +112,14 @@ class SyntheticLikelihood:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Weighted points: by importance sampling if that is affordable and works, else from Laplace."""
-        lanes = self._budget(slow) / search.likelihood.cost
-        if lanes > (128 if slow else 4) and len(peaks[0].point):
-            n = 64 if quick else min(max(int(1.5 * lanes), 128), self.particles)
-            points, weights = merged(weighted_draws(search, peaks, power, n, rng, thorough=not quick))
-            if effective_size(weights) >= min(n / 16, 8):
-                return points, weights
+        lanes = self._seconds(slow, quick) / search.likelihood.cost
+        with suppress(OutOfBudgetError):
+            affordable = lanes > 4 and len(peaks[0].point) and not (slow and quick)
+            if affordable and not (slow and laplace_suffices(search, peaks[0], power, rng)):
+                n = 64 if quick else min(max(int(1.5 * lanes), 128), self.particles)
+                points, weights = merged(weighted_draws(search, peaks, power, n, rng, thorough=not quick))
+                if effective_size(weights) >= min(n / 16, 8):
+                    return points, weights
         return merged([gaussian_draws(search, peak, power, self.particles, rng) for peak in peaks])
 
 

@@ -1,5 +1,6 @@
 """From a sampled model to a policy."""
 
+from functools import partial
 from typing import Any
 
 from abc_agents.planning.auto import AutoPlanner
@@ -8,6 +9,7 @@ from abc_agents.planning.grid import GridPlanner
 from abc_agents.planning.ilqr import ILQRPlanner, LQRPlanner
 from abc_agents.planning.lspi import LSPI
 from abc_agents.planning.planner import Planner
+from abc_agents.planning.sb3 import SB3Planner
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.uct import UCT
@@ -20,6 +22,8 @@ PLANNERS: dict[str, Any] = {
     "lqr": LQRPlanner,
     "search": SearchPlanner,
     "shooting": ShootingPlanner,
+    "ppo": SB3Planner,
+    "sac": partial(SB3Planner, "SAC", 20_000),
     "lspi": LSPI,
     "uct": UCT,
 }
@@ -35,6 +39,7 @@ __all__ = [
     "ILQRPlanner",
     "LQRPlanner",
     "Planner",
+    "SB3Planner",
     "SearchPlanner",
     "ShootingPlanner",
 ]

@@ -9,6 +9,7 @@ from gymnasium import spaces
 
 from abc_agents.codec import saveable
 from abc_agents.planning.feedback import FeedbackPlanner
+from abc_agents.planning.frugal import frugal_method
 from abc_agents.planning.grid import GridPlanner
 from abc_agents.planning.ilqr import ILQRPlanner, LQRPlanner
 from abc_agents.planning.payoffs import Payoffs, payoffs
@@ -32,12 +33,15 @@ class AutoPlanner:
     """Chooses among a grid, feedback laws, iterative LQR, search and shooting. It has no settings."""
 
     def check(self, problem: Problem) -> None:
-        ShootingPlanner().check(problem)
+        """Every problem has a method."""
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
     ) -> Policy:
-        params = distinct_draws(problem, params)
+        if problem.model.rewindable:
+            params = distinct_draws(problem, params)
+        if problem.model.slow:
+            return frugal_method(problem, params, quick).plan(problem, params, rng, quick)
         if quick:
             return _quick_method(problem).plan(problem, params, rng, quick)
         return _choose(problem, params, rng, quick)[1]

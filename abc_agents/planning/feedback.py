@@ -11,7 +11,7 @@ from abc_agents.planning.scenarios import relevant_steps, safe_step, start_state
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import ActionSpace, action_bounds, size
 
 _SENSOR_NOISE = 0.1  # in typical scales: a law that copes with this has a margin

@@ -9,7 +9,7 @@ import numpy as np
 from abc_agents.planning.scenarios import noise_spread, safe_step, state_scales
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds
 
 _SPARE = 64  # plans and answers kept for callers that take turns between envs

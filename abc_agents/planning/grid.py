@@ -30,7 +30,7 @@ from abc_agents.planning.trials import trial
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import size
 
 _BACKUPS_PER_NODE = 32  # actions times cases; a model that needs more gets fewer nodes

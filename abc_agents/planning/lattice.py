@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 
 
 @saveable

@@ -13,7 +13,7 @@ from abc_agents.simulation.episodes import play, returns
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import random_actions
 
 _MOST_WEIGHTS = 6_000  # each iteration solves a dense system of this size

@@ -7,7 +7,7 @@ from abc_agents.planning.following import Plan
 from abc_agents.planning.riccati import expand, optimal_feedback
 from abc_agents.planning.scenarios import Scales, relevant_steps, safe_step, state_scales
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
 
 _STEP_SIZES = np.array([1.0, 0.7, 0.45, 0.25, 0.12, 0.05, 0.015, 0.0])

@@ -6,7 +6,7 @@ import numpy as np
 
 from abc_agents.planning.scenarios import ruin, safe_step
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 from abc_envs.compiled import Outcome
 from abc_envs.spaces import random_actions
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from abc_agents.planning.scenarios import Scales, ruin, safe_step
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds
 
 _NUDGE = 0.01  # of each variable's scale; wide enough to round off kinks, such as that of `abs`

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from scipy.special import ndtri
 
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import spread, wrap_angles
+from abc_agents.simulation.rows import spread, wrap_angles
 from abc_envs.compiled import Outcome
 from abc_envs.spaces import ActionSpace, action_bounds, random_actions
 

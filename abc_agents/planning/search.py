@@ -21,7 +21,7 @@ from abc_agents.planning.scenarios import (
 )
 from abc_agents.planning.shooting import evolve
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
 
 _SHORT = 48  # steps to look ahead once a system with informative rewards has left its plan

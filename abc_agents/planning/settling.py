@@ -12,7 +12,7 @@ from abc_agents.planning.scenarios import relevant_steps, start_states, state_sc
 from abc_agents.planning.trials import trial
 from abc_agents.simulation.policy import Policy, Reads
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 
 
 @saveable

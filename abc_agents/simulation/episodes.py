@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from abc_agents.simulation.black_box import BlackBox
+from abc_agents.simulation.black_box.runner import Played
 from abc_agents.simulation.model import Model, step_noise
 from abc_agents.simulation.policy import Policy
 
@@ -34,6 +36,9 @@ def play(
         starts: Start states, one for each episode, in place of the model's own. With them, `params` may
             have fewer columns, and then repeats.
     """
+    if isinstance(model, BlackBox) and starts is None and policy.reads == "observations":
+        yield from _side_by_side(model.episodes(policy, params, steps, rng))
+        return
     if starts is None:
         starts = model.reset(params, rng.standard_normal((model.noise_size, params.shape[1])))
     states, n = starts, starts.shape[1]
@@ -49,6 +54,24 @@ def play(
             return
         # Ended episodes wait at their start, so that policies are never shown a runaway state.
         states, observations = after if live.all() else np.where(live, after, starts), next_observations
+
+
+def _side_by_side(episodes: list[Played]) -> Iterator[Moment]:
+    lengths = np.array([len(episode.rewards) for episode in episodes])
+    observations, actions, rewards = (np.concatenate([e[part] for e in episodes]).T for part in range(3))
+    firsts, endings = np.cumsum(lengths) - lengths, np.array([episode.terminated for episode in episodes])
+    for t in range(lengths.max()):
+        step = firsts + np.minimum(t, lengths - 1)
+        seen = step + np.arange(len(episodes))  # each episode has one more observation than steps
+        ends = endings & (t == lengths - 1)
+        yield Moment(
+            observations[:, seen],
+            actions[:, step],
+            rewards[step],
+            observations[:, seen + 1],
+            ends,
+            t < lengths,
+        )
 
 
 def returns(moments: Iterator[Moment], gamma: float) -> np.ndarray:

@@ -12,7 +12,7 @@ from scipy import special
 
 from abc_agents.simulation.conditioning import condition
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.survey import wrap_angles
+from abc_agents.simulation.rows import wrap_angles
 
 _ANGLE_SPREAD = 0.3  # radians; wider clouds curl around the circle
 

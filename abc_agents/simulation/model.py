@@ -4,18 +4,20 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 import gymnasium as gym
+import joblib
 import numpy as np
 from gymnasium import spaces
 
+from abc_agents.simulation.black_box import BlackBox
 from abc_envs import Simulator, SimulatorEnv
+from abc_envs.black_box import EnvSimulator, ResampledEnv
 from abc_envs.compiled import Batch, Outcome
-from abc_envs.env import Resampler
-from abc_envs.prior import Prior
+from abc_envs.prior import Prior, Resampler
 from abc_envs.spaces import ActionSpace
 
 
 class Model(Protocol):
-    """A simulator run on n particles at once. `abc_envs.compiled.Batch` is the compiled implementation.
+    """A simulator run on n particles at once. `Batch` and `BlackBox` are the implementations.
 
     Every array has one column per particle. One with fewer columns repeats: particle `i` reads column
     `i % columns`. The same arguments always give the same result, and they are never modified.
@@ -31,6 +33,7 @@ class Model(Protocol):
         fingerprint: Differs between models that may behave differently.
     """
 
+    simulator: Any
     observation_space: spaces.Box
     action_space: ActionSpace
     state_size: int
@@ -65,15 +68,34 @@ class Model(Protocol):
 
 
 def build_model(
-    simulator: Simulator, prior: Mapping[str, Any] | None = None, n_jobs: int | None = None
+    simulator: Simulator | EnvSimulator,
+    prior: Mapping[str, Any] | None = None,
+    n_jobs: int | None = None,
+    earlier: Model | None = None,
 ) -> tuple[Model, Prior]:
-    """The implementation that suits `simulator`, and its prior with the user's laid over it."""
-    return Batch(simulator, n_jobs), simulator.prior.updated(prior)
+    """The implementation that suits `simulator`, and its prior with the user's laid over it.
+
+    Args:
+        earlier: The result for the same arguments. A black box is not probed again; functions are
+            fingerprinted again, in case they were edited.
+    """
+    if isinstance(simulator, EnvSimulator):
+        merged = Prior({**simulator.prior, **Prior(prior or {})})
+        return earlier or BlackBox(simulator, merged, n_jobs), merged
+    if not isinstance(simulator, Simulator):
+        raise TypeError(
+            f"`simulator` must be a Simulator or an env id, not {simulator!r}. "
+            "For an env, pass a function that builds it to Simulator.from_env."
+        )
+    merged = simulator.prior.updated(prior)
+    return Batch(simulator, n_jobs and joblib.effective_n_jobs(n_jobs)), merged
 
 
-def sampling_env(simulator: Simulator, resample: Resampler, horizon: int) -> gym.Env:
-    """The simulator as an env that draws new parameters at each reset."""
-    return gym.wrappers.TimeLimit(SimulatorEnv(simulator, resample=resample), horizon)
+def sampling_env(model: Model, prior: Prior, resample: Resampler, horizon: int) -> gym.Env:
+    """The model's simulator as an env that draws new parameters at each reset."""
+    if isinstance(model.simulator, EnvSimulator):
+        return gym.wrappers.TimeLimit(ResampledEnv(model.simulator, prior.names, resample), horizon)
+    return gym.wrappers.TimeLimit(SimulatorEnv(model.simulator, resample=resample), horizon)
 
 
 def step_noise(model: Model, n: int, rng: np.random.Generator) -> np.ndarray | None:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from abc_agents.simulation.model import Model
-from abc_agents.simulation.survey import Survey, wrap_angles
+from abc_agents.simulation.rows import wrap_angles
+from abc_agents.simulation.survey import Survey
 from abc_envs.prior import Prior
 from abc_envs.spaces import random_actions
 
@@ -42,7 +43,7 @@ class Sensors:
             if any(np.cos(values - probes[row]).min() > 1 - 1e-9 for row in model.periodic)
         )
         rng = np.random.default_rng(0)
-        drawn = prior.sample(probes.shape[1], rng)
+        drawn = prior.sample(4, rng)
         self.calibrated = not (np.abs(model.observe(probes, drawn) - seen) > 1e-9 * self._scale).any()
         inferred = self.invert(seen, params)
         error = np.abs(wrap_angles(inferred - probes, model.periodic)) / self._state_scale

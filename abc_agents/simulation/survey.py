@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from abc_agents.simulation.model import Model, step_noise
+from abc_agents.simulation.rows import spread, wrap_angles
 from abc_envs.prior import Prior
 from abc_envs.spaces import random_actions
 
@@ -67,25 +68,6 @@ def survey(model: Model, prior: Prior, horizon: int) -> Survey:
         reward_range=(float(reward.min()), float(reward.max())),
         noise_rows=_noise_rows(model, states[:, : 4 * n], params[:, : 4 * n], rng),
     )
-
-
-def wrap_angles(states: np.ndarray, periodic: tuple[int, ...]) -> np.ndarray:
-    """A copy of `states`, or of differences between states, with the `periodic` rows in [-pi, pi)."""
-    states = states.copy()
-    for row in periodic:
-        states[row] -= 2 * np.pi * np.floor(states[row] / (2 * np.pi) + 0.5)
-    return states
-
-
-def spread(rows: np.ndarray) -> np.ndarray:
-    """Each row's standard deviation, less its extremes. A constant row gets its size, or else 1."""
-    low, high = np.nanquantile(rows, [0.02, 0.98], axis=1, keepdims=True)
-    size = np.maximum(np.abs(low), np.abs(high))[:, 0]
-    scale = np.where(size > 0, size, 1.0)
-    # A model that blows up under part of the prior must not set the scale, unless only extremes vary.
-    for deviation in np.nanstd(rows, axis=1), np.nanstd(np.clip(rows, low, high), axis=1):
-        scale = np.where(deviation > 1e-9 * size, deviation, scale)
-    return scale
 
 
 def _sound(states: np.ndarray) -> np.ndarray:

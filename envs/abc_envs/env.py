@@ -8,14 +8,12 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from abc_envs.prior import Resampler
 from abc_envs.simulator import Simulator
 from abc_envs.trial import trial_step
 
 Renderer = Callable[[Any, Any], np.ndarray]
 """`draw(state, params)`, giving an RGB image of shape (height, width, 3) and dtype uint8."""
-
-Resampler = Callable[[int, np.random.Generator], np.ndarray]
-"""`resample(n, rng)`, giving parameter sets of shape (parameters, n), as `Prior.sample` does."""
 
 RENDER_FPS = 30
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import keyword
 import math
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Real
 from typing import Any
 
@@ -14,6 +14,10 @@ from scipy import stats
 
 Belief = Any
 """A frozen `scipy.stats` distribution, or a number for a known value."""
+
+
+Resampler = Callable[[int, np.random.Generator], np.ndarray]
+"""`resample(n, rng)`, giving parameter sets of shape (parameters, n), as `Prior.sample` does."""
 
 
 def around(usual: float) -> Belief:

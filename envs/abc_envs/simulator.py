@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from abc_envs.black_box import EnvSimulator
 from abc_envs.prior import Belief, Prior
 from abc_envs.spaces import ActionSpace, check_action_space
 
@@ -61,6 +62,30 @@ class Simulator:
         self.action_space: ActionSpace = action_space
         self.noise: int = int(noise)
         self.periodic: tuple[int, ...] = tuple(periodic)
+
+    @staticmethod
+    def from_env(
+        make_env: Callable[..., Any],
+        *,
+        prior: Mapping[str, Belief] | None = None,
+        get_state: Callable[[Any], Any] | None = None,
+        set_state: Callable[[Any, Any], Any] | None = None,
+    ) -> EnvSimulator:
+        """A model as `make_env(**params)`, which returns a new Gymnasium env.
+
+        Args:
+            prior: Over `make_env`'s keyword arguments. It can also be given to the agent.
+            get_state: `get_state(env)` gives all of the env's state as a flat sequence of numbers, and
+                `set_state(env, array)` restores it. Envs that keep it in `.state`, and MuJoCo's, need
+                neither.
+        """
+        if not callable(make_env):
+            raise TypeError(
+                f"`from_env` takes a function that builds an env from parameters, not {make_env!r}."
+            )
+        if (get_state is None) != (set_state is None):
+            raise ValueError("Pass both `get_state` and `set_state`, or neither.")
+        return EnvSimulator(make_env, Prior(prior or {}), get_state, set_state)
 
     def params(self, **values: float) -> Any:
         """The `params` that the functions take: these values, and the prior's median for the rest."""

@@ -10,7 +10,8 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from abc_envs.env import Renderer, Resampler, choose_params, env_metadata, sensed_space
+from abc_envs.env import Renderer, choose_params, env_metadata, sensed_space
+from abc_envs.prior import Resampler
 from abc_envs.simulator import Simulator
 from abc_envs.spaces import size
 

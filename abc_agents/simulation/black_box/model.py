@@ -1,0 +1,152 @@
+"""The `Model` for a black box. Its work fans out through joblib."""
+
+import time
+import uuid
+import warnings
+import zlib
+from collections.abc import Callable
+from typing import Any
+
+import joblib
+import numba
+import numpy as np
+from gymnasium import spaces
+
+from abc_agents.simulation.black_box.access import CARRIED, IS_STATE
+from abc_agents.simulation.black_box.probing import find_access, find_angles, idle_parameters
+from abc_agents.simulation.black_box.runner import Played, Runner
+from abc_agents.simulation.policy import Policy
+from abc_agents.simulation.progress import count_steps
+from abc_envs.black_box import EnvSimulator
+from abc_envs.compiled import Outcome
+from abc_envs.prior import Prior
+from abc_envs.spaces import check_action_space, size
+
+_WORTH_SENDING = 0.04  # seconds of work; joblib takes about 0.01 to hand any out
+_CHUNK = 1.0  # seconds of work for each job, at most, between updates of the progress bar
+
+
+class SimulatorWarning(UserWarning):
+    """An env used as a simulator is not quite what it seemed."""
+
+
+class BlackBox:
+    """An env factory as a `Model`. Building one plays the env for a few hundred steps, to check it.
+
+    Args:
+        n_jobs: As in joblib, where None defers to `joblib.parallel_config`.
+    """
+
+    slow = True
+
+    def __init__(self, simulator: EnvSimulator, prior: Prior, n_jobs: int | None = None) -> None:
+        self.simulator, self.n_jobs, self.fingerprint = simulator, n_jobs, uuid.uuid4().hex
+        runner = Runner(self.fingerprint, simulator, prior.names)
+        try:
+            env = runner.env(prior.median)
+        except TypeError as error:
+            raise TypeError(
+                f"`make_env` was called with the prior's names, {prior.names}: {error}"
+            ) from error
+        self.observation_space, self.action_space = env.observation_space, env.action_space
+        check_action_space(self.action_space)
+        if not isinstance(self.observation_space, spaces.Box):
+            raise TypeError(f"A simulator's observation space must be a Box, not {self.observation_space}.")
+
+        # With workers, they have the cores.
+        threads = 1 if n_jobs or joblib.effective_n_jobs(None) > 1 else numba.config.NUMBA_NUM_THREADS
+        self._runner, recording, trouble = find_access(runner, prior.median, threads)
+        if trouble:
+            _warn(
+                f"The simulator's state cannot be restored: {trouble}. It will be played in whole episodes, "
+                "which is slower and less exact. To mend that, pass `get_state` and `set_state` to `from_env`."
+            )
+        if idle := idle_parameters(runner, prior, self.action_space):
+            _warn(f"Changing {', '.join(idle)} had no effect in random play. Does `make_env` apply it?")
+
+        self.rewindable = recording is not None
+        self.state_size = len(recording.states) if recording else 0
+        self.noisy_steps = bool(recording and recording.draws)
+        self.noise_size = max(recording.draws, 1) if recording else 1
+        self.periodic = find_angles(self._runner, prior.median, recording) if recording else ()
+        self._observation = self._runner.access and self._runner.access.observation
+        self.observes_state = self._observation == IS_STATE
+        self._last: tuple[Any, Any] = None, None  # the latest states reached, and their observations
+        self._seconds = 1e-4  # for one step, as last measured; it decides only where work is done
+
+    def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        seeds = np.array([zlib.crc32(draws.tobytes()) for draws in noise.T])
+        return np.hstack(self._share(Runner.reset, (params, seeds)))
+
+    def observe(self, states: np.ndarray, params: np.ndarray) -> np.ndarray:
+        if self.observes_state:
+            return states
+        if self._observation == CARRIED:
+            return states[-size(self.observation_space) :]
+        if states is self._last[0]:
+            return self._last[1]
+        return np.hstack(self._share(Runner.observe, (states, params)))
+
+    def step(
+        self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray | None = None
+    ) -> Outcome:
+        return self.rollout(states, actions[None], params, None if noise is None else noise[None])
+
+    def rollout(
+        self,
+        states: np.ndarray,
+        actions: np.ndarray,
+        params: np.ndarray,
+        noise: np.ndarray | None = None,
+        gamma: float = 1.0,
+    ) -> Outcome:
+        draws = np.zeros((len(actions), 0, 1)) if noise is None else noise
+        out = np.hstack(
+            self._share(Runner.rollout, (states, actions, params, draws), gamma, steps=len(actions))
+        )
+        out = np.ascontiguousarray(out)
+        states = out[: self.state_size]
+        if noise is None:  # otherwise the observations may hold sensor noise, which is the library's to add
+            self._last = states, out[self.state_size : -2]
+        return Outcome(states, out[-2], out[-1] == 1.0)
+
+    def episodes(
+        self, policy: Policy, params: np.ndarray, steps: int, rng: np.random.Generator
+    ) -> list[Played]:
+        """An episode for each column of `params`. This works whether or not the state can be set."""
+        seeds = rng.integers(2**31, size=params.shape[1])
+        parts = self._share(Runner.episodes, (params, seeds), policy, steps, steps=steps)
+        return [episode for part in parts for episode in part]
+
+    def _share(
+        self, method: Callable[..., Any], arrays: tuple[np.ndarray, ...], *rest: Any, steps: int = 1
+    ) -> list[Any]:
+        """Call a `Runner` method on runs of columns, here or on workers. Narrow arrays repeat."""
+        n = max(array.shape[-1] for array in arrays)
+        seconds = n * steps * self._seconds
+        jobs = joblib.effective_n_jobs(self.n_jobs) if seconds > _WORTH_SENDING else 1
+        runs = np.array_split(np.arange(n), min(n, jobs * (1 + int(seconds / jobs / _CHUNK))))
+        # In a tuple, or joblib would leave the arrays on one Dask worker, and they would be lost with it.
+        calls = [(self._runner, *(a.take(run, axis=-1, mode="wrap") for a in arrays), *rest) for run in runs]
+        if jobs == 1:
+            answers: Any = (_timed(method, call) for call in calls)
+        else:
+            workers = joblib.Parallel(self.n_jobs, return_as="generator", batch_size=1, max_nbytes=None)
+            answers = workers(joblib.delayed(_timed)(method, call) for call in calls)
+        results, spent = [], 0.0
+        for (result, took), run in zip(answers, runs, strict=True):
+            results.append(result)
+            spent += took
+            count_steps(len(run) * steps)
+        if method in (Runner.rollout, Runner.episodes):
+            self._seconds = spent / (n * steps)
+        return results
+
+
+def _timed(method: Callable[..., Any], arguments: tuple[Any, ...]) -> tuple[Any, float]:
+    began = time.perf_counter()
+    return method(*arguments), time.perf_counter() - began
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, SimulatorWarning, stacklevel=2)

@@ -1,0 +1,22 @@
+"""Arithmetic on the rows of a batch."""
+
+import numpy as np
+
+
+def wrap_angles(states: np.ndarray, periodic: tuple[int, ...]) -> np.ndarray:
+    """A copy of `states`, or of differences between states, with the `periodic` rows in [-pi, pi)."""
+    states = states.copy()
+    for row in periodic:
+        states[row] -= 2 * np.pi * np.floor(states[row] / (2 * np.pi) + 0.5)
+    return states
+
+
+def spread(rows: np.ndarray) -> np.ndarray:
+    """Each row's standard deviation, less its extremes. A constant row gets its size, or else 1."""
+    low, high = np.nanquantile(rows, [0.02, 0.98], axis=1, keepdims=True)
+    size = np.maximum(np.abs(low), np.abs(high))[:, 0]
+    scale = np.where(size > 0, size, 1.0)
+    # A model that blows up under part of the prior must not set the scale, unless only extremes vary.
+    for deviation in np.nanstd(rows, axis=1), np.nanstd(np.clip(rows, low, high), axis=1):
+        scale = np.where(deviation > 1e-9 * size, deviation, scale)
+    return scale
