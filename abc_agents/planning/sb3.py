@@ -1,5 +1,6 @@
 """Any Stable-Baselines3 algorithm as the planner: it trains on the sampled models, one for each episode."""
 
+import math
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
@@ -80,6 +82,9 @@ class SB3Planner:
         def resample(n: int, rng: np.random.Generator) -> np.ndarray:
             return params[:, rng.integers(params.shape[1], size=n)]
 
+        def make_env() -> gym.Env:
+            return _FiniteOnly(sampling_env(problem.model, problem.prior, resample, problem.horizon))
+
         def counted(*_: Any) -> bool:
             count_steps(self.envs)
             return True
@@ -89,9 +94,7 @@ class SB3Planner:
         )
         settings = {"policy": "MlpPolicy", "gamma": min(problem.gamma, _DEFAULT_GAMMA), "device": "cpu"}
         with _global_generators_kept():
-            envs = DummyVecEnv(
-                [partial(sampling_env, problem.model, problem.prior, resample, problem.horizon)] * self.envs
-            )
+            envs = DummyVecEnv([make_env] * self.envs)
             trained = kind(env=envs, seed=int(rng.integers(2**31)), **settings | self.settings)
             trained.set_logger(Logger(None, []))
             trained.learn(self.timesteps // (100 if quick else 1), counted)
@@ -105,6 +108,22 @@ class SB3Planner:
             if network and np.allclose(network.act(seen, rng), live.act(seen, rng), atol=1e-3)
             else live
         )
+
+
+class _FiniteOnly(gym.Wrapper):
+    """Cuts an episode off where a model breaks down, since one NaN would ruin the network."""
+
+    def reset(self, **kwargs: Any) -> tuple[Any, dict[str, Any]]:
+        observation, info = self.env.reset(**kwargs)
+        self._latest = np.nan_to_num(observation, posinf=0.0, neginf=0.0)
+        return self._latest, info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        result = self.env.step(action)
+        if not math.isfinite(np.sum(result[0]) + result[1]):
+            return self._latest, 0.0, False, True, {}
+        self._latest = np.array(result[0])
+        return result
 
 
 def _weights(trained: Any, problem: Problem) -> NetworkPolicy | None:

@@ -1,10 +1,12 @@
 """How often 90% intervals hold the truth, on a noisy cart that is played with feedback."""
 
 import argparse
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
 from abc_agents import ABCThompson, Simulator
 from benchmarks.black_box.tasks import CART_PRIOR, Cart, SealedCart, hidden, steer
@@ -13,11 +15,12 @@ from benchmarks.recording import report
 EPISODES, STEPS = 2, 25
 
 
-def fitted(kind: type[Cart], seed: int, **settings: Any) -> tuple[ABCThompson, dict[str, float]]:
+def fitted(kind: Callable[..., gym.Env], seed: int, **settings: Any) -> tuple[ABCThompson, dict[str, float]]:
     """An agent that has seen some steered episodes, and the truth behind them."""
     simulator = Simulator.from_env(kind, prior=CART_PRIOR)
     env, truth = hidden(simulator, seed)
-    agent = ABCThompson(gym.wrappers.TimeLimit(env, STEPS), simulator=simulator, seed=seed, **settings)
+    env.spec = EnvSpec("Cart-v0", max_episode_steps=STEPS)
+    agent = ABCThompson(env, simulator=simulator, seed=seed, **settings)
     for episode in range(EPISODES):
         observations, actions, rewards = [env.reset(seed=EPISODES * seed + episode)[0]], [], []
         for _ in range(STEPS):

@@ -13,14 +13,20 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.simulation.black_box.access import CARRIED, IS_STATE
-from abc_agents.simulation.black_box.probing import find_access, find_angles, idle_parameters
+from abc_agents.simulation.black_box.probing import (
+    check_finite,
+    find_access,
+    find_angles,
+    first_env,
+    idle_parameters,
+)
 from abc_agents.simulation.black_box.runner import Played, Runner
 from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.progress import count_steps
 from abc_envs.black_box import EnvSimulator
 from abc_envs.compiled import Outcome
 from abc_envs.prior import Prior
-from abc_envs.spaces import check_action_space, size
+from abc_envs.spaces import check_action_space, check_size, size
 
 _WORTH_SENDING = 0.04  # seconds of work; joblib takes about 0.01 to hand any out
 _CHUNK = 1.0  # seconds of work for each job, at most, between updates of the progress bar
@@ -42,16 +48,14 @@ class BlackBox:
     def __init__(self, simulator: EnvSimulator, prior: Prior, n_jobs: int | None = None) -> None:
         self.simulator, self.n_jobs, self.fingerprint = simulator, n_jobs, uuid.uuid4().hex
         runner = Runner(self.fingerprint, simulator, prior.names)
-        try:
-            env = runner.env(prior.median)
-        except TypeError as error:
-            raise TypeError(
-                f"`make_env` was called with the prior's names, {prior.names}: {error}"
-            ) from error
+        env = first_env(simulator, prior)
         self.observation_space, self.action_space = env.observation_space, env.action_space
         check_action_space(self.action_space)
         if not isinstance(self.observation_space, spaces.Box):
             raise TypeError(f"A simulator's observation space must be a Box, not {self.observation_space}.")
+
+        check_finite(runner, prior, self.action_space)
+        check_size("observed channels", size(self.observation_space))
 
         # With workers, they have the cores.
         threads = 1 if n_jobs or joblib.effective_n_jobs(None) > 1 else numba.config.NUMBA_NUM_THREADS

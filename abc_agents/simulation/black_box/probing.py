@@ -10,10 +10,11 @@ from abc_agents.simulation.black_box.draws import DictatedDraws
 from abc_agents.simulation.black_box.runner import Runner
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.rows import spread, wrap_angles
+from abc_envs.black_box import EnvSimulator
 from abc_envs.prior import Prior
 from abc_envs.spaces import random_actions, to_env_actions
 
-_EPISODES, _STEPS = 3, 40
+_EPISODES, _STEPS, _DRAWS = 3, 40, 32
 
 
 class Recording(NamedTuple):
@@ -29,6 +30,27 @@ class Findings(NamedTuple):
     runner: Runner  # with its access, if one works
     recording: Recording | None
     trouble: str | None = None  # why a state that seemed settable is not
+
+
+def first_env(simulator: EnvSimulator, prior: Prior) -> Any:
+    """An env at the prior's median, from a factory that is seen to take those names and to build anew."""
+    usual = dict(zip(prior.names, prior.median.tolist(), strict=True))
+    try:
+        env, other = simulator.build(usual), simulator.build(usual)
+    except TypeError as error:
+        raise TypeError(f"`make_env` was called with the prior's names, {prior.names}: {error}") from error
+    if env.unwrapped is other.unwrapped:
+        raise ValueError("`make_env` gave the same env twice. It must build a new env at each call.")
+    return env
+
+
+def check_finite(runner: Runner, prior: Prior, action_space: Any) -> None:
+    """Raise if a step breaks down under every draw from the prior."""
+    for params in prior.sample(_DRAWS, np.random.default_rng(0)).T:
+        (played,) = runner.episodes(params[:, None], np.arange(1), RandomPolicy(action_space), 1)
+        if np.isfinite(played.observations.sum() + played.rewards.sum()):
+            return
+    raise ValueError(f"The simulator gave NaN or infinity under all of {_DRAWS} draws from the prior.")
 
 
 def find_access(runner: Runner, params: np.ndarray, threads: int) -> Findings:

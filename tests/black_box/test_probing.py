@@ -1,0 +1,125 @@
+"""What the library finds out about an env, and how it then steps it."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy import stats
+
+from abc_agents import ABCThompson, Simulator
+from abc_agents.simulation.black_box import SimulatorWarning
+from abc_agents.simulation.model import build_model
+from abc_envs.hidden import make_with_physics
+from abc_envs.prior import around
+from benchmarks.black_box.tasks import CART_PRIOR, Cart, SealedCart, lunar_lander, pendulum
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def column(*values):
+    return np.array(values, dtype=float)[:, None]
+
+
+def model_of(make_env, prior=CART_PRIOR, **accessors):
+    return build_model(Simulator.from_env(make_env, prior=prior, **accessors))[0]
+
+
+def cartpole(**params):
+    return make_with_physics("CartPole-v1", params)
+
+
+class LaggingCart(Cart):
+    """Each action takes effect one step late, and `.state` does not say so."""
+
+    def reset(self, **kwargs):
+        self.pending = np.zeros(1)
+        return super().reset(**kwargs)
+
+    def step(self, action):
+        action, self.pending = self.pending, action
+        return super().step(action)
+
+
+def test_pendulum_has_one_angle_and_steps_as_gymnasium_does():
+    model, _ = build_model(pendulum())
+    assert (model.rewindable, model.state_size, model.periodic) == (True, 2, (0,))
+    assert not model.noisy_steps and not model.observes_state
+    env = make_with_physics("Pendulum-v1", {"g": 12.0, "m": 0.8, "l": 1.1})
+    env.reset(seed=3)
+    params, start = column(12.0, 0.8, 1.1), column(*env.unwrapped.state)
+    observation, reward, *_ = env.step(np.array([1.5], dtype=np.float32))
+    outcome = model.step(start, column(1.5), params)
+    assert model.observe(outcome.states, params)[:, 0] == pytest.approx(observation)
+    assert outcome.rewards == pytest.approx([reward])
+
+
+def test_noise_drives_the_envs_own_draws():
+    model = model_of(Cart)
+    assert model.noisy_steps and model.observes_state
+    speeds = model.step(column(0, 0), column(0), column(1, 0.2), np.array([[-2.0, 0.0, 1.0]])).states[1]
+    assert speeds == pytest.approx([-0.2, 0.0, 0.1])
+
+
+def test_a_step_into_failure_pays_the_same_twice():
+    model = model_of(cartpole, {"length": around(0.5)})
+    falling = column(0, 0, 0.205, 2.0)
+    outcomes = [model.step(falling, column(0), column(0.5)) for _ in range(2)]
+    assert [(o.rewards[0], o.terminated[0]) for o in outcomes] == [(1.0, True)] * 2
+
+
+def test_state_kept_beside_the_state_attribute_is_found_out():
+    with pytest.warns(SimulatorWarning, match="cannot be restored.*get_state"):
+        assert not model_of(LaggingCart).rewindable
+
+
+def test_accessors_make_an_env_rewindable():
+    def set_state(env, state):
+        env.state, env.pending = state[:2], state[2:]
+
+    model = model_of(LaggingCart, get_state=lambda env: np.r_[env.state, env.pending], set_state=set_state)
+    assert model.rewindable
+    assert model.step(column(0, 0, 1, 0, 0)[: model.state_size], column(0), column(1, 0.2)).states[1] == 0.3
+
+
+def test_an_env_without_settable_state_gets_whole_episode_abc():
+    agent = ABCThompson(simulator=Simulator.from_env(SealedCart), prior=CART_PRIOR)
+    assert not agent.problem.model.rewindable and agent.sampler.replays_policy
+    with pytest.raises(ValueError, match="state"):
+        ABCThompson(simulator=Simulator.from_env(SealedCart), prior=CART_PRIOR, planner="shooting")
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # from Box2D's bindings
+def test_box2d_cannot_be_rewound():
+    pytest.importorskip("Box2D")
+    assert not build_model(lunar_lander())[0].rewindable
+
+
+def test_a_parameter_that_the_factory_leaves_without_effect_is_named():
+    def careless(masscart, length):
+        env = gym.make("CartPole-v1")
+        env.unwrapped.masscart, env.unwrapped.length = masscart, length  # `total_mass` goes stale
+        return env
+
+    with pytest.warns(SimulatorWarning, match="Changing masscart had no effect"):
+        model_of(careless, {"masscart": around(1.0), "length": around(0.5)})
+
+
+def test_a_factory_that_hands_out_one_env_is_refused():
+    env = Cart()
+
+    def reconfigure(push, drag):
+        env.push, env.drag = push, drag
+        return env
+
+    with pytest.raises(ValueError, match="new env"):
+        model_of(reconfigure)
+
+
+def test_bad_arguments_are_named():
+    with pytest.raises(TypeError, match="function that builds an env"):
+        Simulator.from_env(Cart())
+    with pytest.raises(ValueError, match="both"):
+        Simulator.from_env(Cart, get_state=lambda env: env.state)
+    with pytest.raises(TypeError, match="psuh"):
+        model_of(Cart, {"psuh": stats.uniform(1, 1)})
+    with pytest.raises(TypeError, match=r"gymnasium\.Env"):
+        model_of(lambda push, drag: None)
