@@ -52,7 +52,7 @@ class BlackBox:
         self.observation_space, self.action_space = env.observation_space, env.action_space
         check_action_space(self.action_space)
         if not isinstance(self.observation_space, spaces.Box):
-            raise TypeError(f"A simulator's observation space must be a Box, not {self.observation_space}.")
+            raise TypeError(f"The simulator's observations must be a Box, not {self.observation_space}.")
 
         check_finite(runner, prior, self.action_space)
         check_size("observed channels", size(self.observation_space))
@@ -63,7 +63,7 @@ class BlackBox:
         if trouble:
             _warn(
                 f"The simulator's state cannot be restored: {trouble}. It will be played in whole episodes, "
-                "which is slower and less exact. To mend that, pass `get_state` and `set_state` to `from_env`."
+                "which is slower and less exact. To mend that, give `from_env` `get_state` and `set_state`."
             )
         if idle := idle_parameters(runner, prior, self.action_space):
             _warn(f"Changing {', '.join(idle)} had no effect in random play. Does `make_env` apply it?")

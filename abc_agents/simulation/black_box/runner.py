@@ -126,7 +126,7 @@ class Runner:
             seen.append(np.array(observation, dtype=float).ravel())
             rewards.append(float(reward))
             terminated = terminated or not np.isfinite(seen[-1].sum() + rewards[-1])
-        if terminated and self.access:  # `rollout` may use this env next, and does not reset it first
+        if terminated:  # `rollout` may use this env next, and does not reset it first
             env.reset(seed=0)
         return Played(np.array(seen), np.hstack(actions).T, np.array(rewards), bool(terminated))
 
