@@ -5,9 +5,7 @@ SB3 imports torch, so it is imported only where an env is involved.
 
 from __future__ import annotations
 
-import time
 from abc import ABC, abstractmethod
-from collections import deque
 from numbers import Real
 from typing import Any, ClassVar, Self
 
@@ -16,6 +14,7 @@ import numpy as np
 from abc_agents.archive import File, LoadError, damage_reported, read_archive, write_archive
 from abc_agents.codec import find_unsaved
 from abc_agents.real_env import RealEnv, Step, Task, what_is_not_finite
+from abc_agents.reporting import Reporter, one_callback
 
 State = tuple[np.ndarray, ...] | None
 """What `predict` carries from step to step."""
@@ -25,7 +24,6 @@ class Agent(ABC):
     """The part of an agent that faces SB3. Subclasses fill in the abstract methods at the end.
 
     Args:
-        env: A Gymnasium env, its id, or an SB3 VecEnv. It can also be given to `learn`.
         seed: Seeds the agent and the env. Global generators are left alone.
         verbose: 1 prints SB3's log table.
         tensorboard_log: A folder for TensorBoard logs.
@@ -36,7 +34,6 @@ class Agent(ABC):
 
     def __init__(
         self,
-        env: Any = None,
         *,
         seed: int | None = None,
         verbose: int = 0,
@@ -47,16 +44,11 @@ class Agent(ABC):
         self.seed, self.verbose, self.tensorboard_log = seed, verbose, tensorboard_log
         self.num_timesteps = 0
         self.task: Task | None = None
-        self.ep_info_buffer: deque[dict[str, Any]] = deque(maxlen=100)
+        self._reporter = Reporter()
+        self.ep_info_buffer = self._reporter.recent
         # `predict` runs in the middle of training, so it has a random stream of its own.
         self._rng, self._predict_rng = np.random.default_rng(seed).spawn(2)
         self._real: RealEnv | None = None
-        self._logger: Any = None
-        self._keep_logger = False
-        self._episodes = 0
-        self._started = time.perf_counter(), 0
-        if env is not None:
-            self.set_env(env)
 
     def learn(
         self,
@@ -71,7 +63,7 @@ class Agent(ABC):
         """Learn from real steps: `learn(env, total_timesteps=n)`, `learn(env)` or SB3's `learn(n)`.
 
         Args:
-            env: Replaces the agent's env.
+            env: A Gymnasium env, its id or an SB3 VecEnv, to replace the agent's.
             total_timesteps: How many real steps to take, rounded up to a multiple of the number of envs.
             callback: As in SB3: a callback, a list of them, or a function.
             log_interval: Write the log after this many episodes, and at the end. None never writes it.
@@ -90,11 +82,14 @@ class Agent(ABC):
             raise ValueError("The agent has no env. Call learn(env, total_timesteps=...) or set_env(env).")
 
         if reset_num_timesteps:
-            self.num_timesteps = self._episodes = 0
-            self.ep_info_buffer.clear()
+            self.num_timesteps = 0
         goal = self.num_timesteps + int(float(budget))
         name = tb_log_name or type(self).__name__
-        callback = self._set_up_reporting(callback, name, reset_num_timesteps, progress_bar)
+        self._reporter.begin(
+            self.num_timesteps, self.verbose, self.tensorboard_log, name, reset_num_timesteps
+        )
+        callback = one_callback(callback, progress_bar)
+        callback.init_callback(self)
         self._begin(goal - self.num_timesteps, real.vec_env.num_envs)
         if reset_num_timesteps or real.observations is None:
             real.reset()
@@ -130,8 +125,8 @@ class Agent(ABC):
             if not callback.on_step():
                 break
             for _ in finished:
-                self._episodes += 1
-                if log_interval and self._episodes % log_interval == 0:
+                self._reporter.episodes += 1
+                if log_interval and self._reporter.episodes % log_interval == 0:
                     self.dump_logs()
             if finished and self.num_timesteps < goal:
                 callback.on_rollout_end()
@@ -187,7 +182,7 @@ class Agent(ABC):
         content = {
             "settings": self._settings() | shared,
             "task": self.task,
-            "counters": (self.num_timesteps, self._episodes),
+            "counters": (self.num_timesteps, self._reporter.episodes),
             "generators": (self._rng, self._predict_rng),
             "knowledge": self._knowledge(),
         }
@@ -221,7 +216,7 @@ class Agent(ABC):
             agent._restore(knowledge)
         if env is not None:
             agent.set_env(env)
-        agent.num_timesteps, agent._episodes = steps, episodes
+        agent.num_timesteps, agent._reporter.episodes = steps, episodes
         agent._rng, agent._predict_rng = rng, predict_rng
         return agent
 
@@ -264,48 +259,15 @@ class Agent(ABC):
     @property
     def logger(self) -> Any:
         """SB3's logger, once `learn` or `set_logger` has been called."""
-        return self._logger
+        return self._reporter.logger
 
     def set_logger(self, logger: Any) -> None:
         """Use a logger from `stable_baselines3.common.logger.configure`."""
-        self._logger, self._keep_logger = logger, True
+        self._reporter.logger, self._reporter.users_logger = logger, True
 
     def dump_logs(self) -> None:
         """Write one row of the log."""
-        since, steps_before = self._started
-        elapsed = time.perf_counter() - since
-        row = {
-            "time/episodes": self._episodes,
-            "time/fps": int((self.num_timesteps - steps_before) / max(elapsed, 1e-9)),
-            "time/time_elapsed": int(elapsed),
-            "time/total_timesteps": self.num_timesteps,
-        }
-        if self.ep_info_buffer:
-            for key, name in ("r", "rollout/ep_rew_mean"), ("l", "rollout/ep_len_mean"):
-                self.logger.record(
-                    name, sum(info[key] for info in self.ep_info_buffer) / len(self.ep_info_buffer)
-                )
-        for name, value in (row | self._log_values()).items():
-            self.logger.record(name, value)
-        self.logger.dump(step=self.num_timesteps)
-
-    def _set_up_reporting(self, callback: Any, name: str, new_run: bool, progress_bar: bool) -> Any:
-        from stable_baselines3.common import callbacks, logger, utils
-
-        if not self._keep_logger:
-            if self.verbose or self.tensorboard_log:
-                self._logger = utils.configure_logger(self.verbose, self.tensorboard_log, name, new_run)
-            else:  # SB3 would leave an empty temporary folder behind
-                self._logger = logger.Logger(None, [])
-        self._started = time.perf_counter(), self.num_timesteps
-        if isinstance(callback, list):
-            callback = callbacks.CallbackList(callback)
-        if not isinstance(callback, callbacks.BaseCallback):
-            callback = callbacks.ConvertCallback(callback)
-        if progress_bar:
-            callback = callbacks.CallbackList([callback, callbacks.ProgressBarCallback()])
-        callback.init_callback(self)
-        return callback
+        self._reporter.dump(self.num_timesteps, self._log_values())
 
     def _adopt(self, task: Task) -> None:
         self._bind(task)

@@ -181,7 +181,8 @@ class ABCThompson(Agent):
         self._data_grew(1)
 
     def _finish(self) -> None:
-        self._bound().adopt(self.posterior.particles, self._steps)
+        particles = self.posterior.particles
+        self._bound().adopt(particles, self._steps)
 
     def _data_grew(self, steps: int) -> None:
         self._steps += steps

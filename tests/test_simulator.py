@@ -66,6 +66,21 @@ def test_the_checker_explains_mistakes(step, options, message):
         check_simulator(simulator_of(step, {}, **options))
 
 
+@pytest.mark.parametrize(
+    ("options", "what"),
+    [
+        ({"noise": 10**9}, "noise draws"),
+        ({"observed": 10**5}, "observed channels"),
+        ({"action_space": spaces.Discrete(10**12)}, "discrete actions"),
+        ({"prior": dict.fromkeys(map("p{}".format, range(5000)), 1.0)}, "parameters"),
+        ({"reset": lambda p, z: np.broadcast_to(0.0, 10**10)}, "state variables"),
+    ],
+)
+def test_absurd_sizes_are_refused_before_any_work(options, what):
+    with pytest.raises(ValueError, match=f"can have 10?,000 {what}"):
+        check_simulator(simulator_of(spring_step, **{"prior": {}} | options))
+
+
 def test_the_checker_names_a_parameter_without_effect():
     with pytest.warns(UserWarning, match="'spare' had no effect") as caught:
         check_simulator(simulator_of(spring_step, SPRING_PRIOR | {"spare": stats.norm()}, 2))

@@ -16,7 +16,7 @@ from abc_envs.spaces import size
 
 
 def frugal_method(problem: Problem, params: np.ndarray, quick: bool) -> Planner:
-    """One method, chosen by what can be seen, with settings that take some 100,000 steps a plan or episode."""
+    """One method, chosen by what can be seen, and set to take some 100,000 steps a plan or an episode."""
     model = problem.model
     if not model.rewindable:
         return SB3Planner("PPO", timesteps=500_000, envs=8, settings={"n_steps": 512, "batch_size": 256})

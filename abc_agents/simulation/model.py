@@ -88,6 +88,8 @@ def build_model(
             "For an env, pass a function that builds it to Simulator.from_env."
         )
     merged = simulator.prior.updated(prior)
+    if earlier and earlier.slow:  # plain Python is never stale
+        return earlier, merged
     return Batch(simulator, n_jobs and joblib.effective_n_jobs(n_jobs)), merged
 
 

@@ -18,7 +18,7 @@ class Sensors:
     Attributes:
         angle_channels: The observed channels that are angles, and so may jump by a full turn.
         hidden: For each row of the state, whether one observation leaves it open.
-        complete: Whether one exact observation gives all of the state that matters, if the parameters are known.
+        complete: Whether one exact observation gives all that matters of the state, given the parameters.
         calibrated: Whether `observe` is free of unknown parameters.
     """
 

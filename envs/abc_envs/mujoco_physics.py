@@ -21,7 +21,7 @@ except ModuleNotFoundError as error:
 
 
 def mujoco_simulator(env_id: str, prior: Mapping[str, Belief] | None = None, **kwargs: Any) -> EnvSimulator:
-    """A MuJoCo env as a simulator. `prior` may use the names of `mujoco_physics`; `kwargs` go to `gym.make`."""
+    """A MuJoCo env as a simulator. `prior` uses the names of `mujoco_physics`; `kwargs` go to `gym.make`."""
     Prior(mujoco_physics(env_id, **kwargs)).check_names(prior or {})
     return Simulator.from_env(partial(make_mujoco, env_id, kwargs), prior=prior)
 

@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from abc_envs.spaces import check_size
+
 Belief = Any
 """A frozen `scipy.stats` distribution, or a number for a known value."""
 
@@ -39,6 +41,7 @@ class Prior(Mapping[str, Belief]):
     def __init__(self, beliefs: Mapping[str, Belief]) -> None:
         if not isinstance(beliefs, Mapping):
             raise TypeError(f"A prior is a dict from parameter name to distribution, not {beliefs!r}.")
+        check_size("parameters", len(beliefs))
         self.median = np.array([_median(name, belief) for name, belief in beliefs.items()], dtype=float)
         self._beliefs = dict(beliefs)
         self.names = tuple(beliefs)

@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from abc_envs.black_box import EnvSimulator
 from abc_envs.prior import Belief, Prior
-from abc_envs.spaces import ActionSpace, check_action_space
+from abc_envs.spaces import ActionSpace, check_action_space, check_size, size
 
 
 class Simulator:
@@ -54,6 +54,8 @@ class Simulator:
                 f"`noise` is how many standard-normal draws the functions receive, so not {noise!r}. "
                 "The size of a disturbance belongs in the prior."
             )
+        check_size("noise draws", noise)
+        check_size("observed channels", size(observation_space))
         self.step: Callable[..., Any] = step
         self.reset: Callable[..., Any] = reset
         self.observe: Callable[..., Any] | None = observe

@@ -10,6 +10,17 @@ from gymnasium import spaces
 
 ActionSpace = spaces.Box | spaces.Discrete
 
+MAX_SIZE = 1000
+"""The most parameters, noise draws, state variables, observed channels or action entries. Numba takes no
+longer tuples, and the filter's work grows with the cube of the state."""
+
+MAX_CHOICES = 10_000
+
+
+def check_size(what: str, count: int, limit: int = MAX_SIZE) -> None:
+    if count > limit:
+        raise ValueError(f"A simulator can have {limit:,} {what}, not {count:,}.")
+
 
 def size(space: spaces.Space) -> int:
     """How many floats hold one element of a Box or Discrete space."""
@@ -19,9 +30,10 @@ def size(space: spaces.Space) -> int:
 def check_action_space(space: spaces.Space) -> None:
     """Raise unless `space` is Discrete, or a Box of floats with finite bounds."""
     if isinstance(space, spaces.Discrete):
-        return
+        return check_size("discrete actions", int(space.n), MAX_CHOICES)
     if not isinstance(space, spaces.Box) or not np.issubdtype(space.dtype, np.floating):
         raise TypeError(f"The action space must be a gymnasium Discrete or a Box of floats, not {space}.")
+    check_size("action entries", size(space))
     if not space.is_bounded():
         raise ValueError(f"The action space {space} is unbounded. Give it the limits of your actuators.")
 

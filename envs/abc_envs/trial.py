@@ -1,5 +1,6 @@
 """One trial step of a simulator in plain Python, where mistakes get a readable error."""
 
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_envs.simulator import Simulator
-from abc_envs.spaces import action_bounds, size
+from abc_envs.spaces import action_bounds, check_size, size
 
 
 class SimulatorError(ValueError):
@@ -68,6 +69,7 @@ def _call(signature: str, function: Callable[..., Any], *args: Any) -> Any:
 
 
 def _vector(what: str, value: Any) -> np.ndarray:
+    check_size("state variables", operator.length_hint(value))
     flat = isinstance(value, tuple | list | np.ndarray) and all(np.isscalar(entry) for entry in value)
     if not flat or not len(value):
         raise SimulatorError(f"{what} must be a flat tuple or array of numbers, such as (x,), not {value!r}.")
