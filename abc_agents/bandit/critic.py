@@ -11,9 +11,7 @@ from abc_agents.bandit.hierarchy import condition, describe, fit_spread, lever_n
 from abc_agents.codec import saveable
 
 _TEMPERATURE = 0.15  # enough to make up for errors in the fit, and to send parallel envs to different levers
-_SIMULATOR_ODDS = (
-    0.5  # that it is of any use; low, as believing a wrong one costs more than doubting a right one
-)
+_SIMULATOR_ODDS = 0.5  # that it is of use; low, as trusting a wrong one costs more than doubting a right one
 _SIMULATOR_ERROR = 0.25  # its typical error before any real pull, as a share of the differences it predicts
 
 
@@ -142,7 +140,8 @@ class Critic:
             return self.least_pulled(rng)
         if temperature is not None:
             return int(belief.draw(rng, temperature).argmax())
-        optimism = belief.optimism(pulls_left)
+        # Levers that a forecast ties together teach each other, so each has less to gain from its own pulls.
+        optimism = belief.optimism(pulls_left / 4 if self.informed else pulls_left)
         index = belief.draw(rng, _TEMPERATURE) + optimism
         lever = int(index.argmax())
         if self.known is not None:

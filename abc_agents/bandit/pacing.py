@@ -117,7 +117,9 @@ class Pacing:
             budget: All the real steps, taken and to come.
         """
         episodes = budget / self.horizon if self.horizon else 0
-        if self.episodic or (self.horizon and self.slow) or (levers and episodes >= max(levers, 20)):
+        # A budget that pays for an episode of every lever settles the matter, unless much of it is spent.
+        plenty = levers and episodes >= max(levers, 20) and 4 * self._steps < budget
+        if self.episodic or plenty or (self.horizon and self.slow):
             return EPISODE
         length = max(shortest, SHORTEST_HOLD * self.memory)
         if self.horizon and episodes >= 10 and self.memory and length > self.horizon / 16:

@@ -99,12 +99,11 @@ class Player:
         self.steps += 1
         self.clocks[env] += 1
         pull.add(step.reward)
-        if (
-            self.pacing
-            and self.length != EPISODE
-            and self.pacing.watch(env, pull.lever, step, self.clocks[env])
-        ):
-            self._review(pool)
+        if (pacing := self.pacing) and self.length != EPISODE:
+            news = pacing.watch(env, pull.lever, step, self.clocks[env])
+            # Late in the budget, rough scores are worth more than the few exact ones that could replace them.
+            if news and (pacing.episodic or 3 * self.steps < 2 * self._goal):
+                self._review(pool)
         if self.length == EPISODE:
             over, fair = step.terminated or step.truncated, pull.whole
         else:
