@@ -155,6 +155,9 @@ def test_a_baseline_that_wins_on_every_seed_is_reported():
 def test_missing_runs_and_shared_cores_are_named():
     runs = [made_up("CartPole-v1", "ppo", seed, [], waiting=1 + seed) for seed in range(3)]
     assert "CartPole-v1 (1 of 3 seeds)" in tables.missing(runs[:2], [run.job for run in runs])
+    ours = made_up("CartPole-v1", "abc", 0, [])
+    assert "CartPole-v1 †" in tables.ratios([ours, *runs[:2]], [run.job for run in runs])
+    assert "†" not in tables.ratios([ours, *runs], [run.job for run in runs])
     assert "shared cores** in 2 of these 3" in tables.sharing(runs)
     assert "core to itself" in tables.sharing(runs[:1])
 

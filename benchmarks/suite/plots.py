@@ -41,8 +41,9 @@ def headline(costs: dict[str, dict[str, Cost]]) -> Figure:
     panels[0].set_ylim(len(costs) - 0.5, -0.6)
     _legend(figure)
     note = (
-        "ABCThompson is given a simulator and a prior over its parameters; SB3 is not. "
-        "Default physics, RL Zoo's settings, no imports or compiling."
+        "ABCThompson is given a simulator, with a prior centred on the true physics. SB3 is not, and uses "
+        "RL Zoo's settings.\n"
+        "Interquartile means with 95% intervals. CPU time leaves out imports and compiling."
     )
     figure.supxlabel(note, fontsize=8.5, color="#555555")
     return figure
@@ -82,6 +83,7 @@ def curves(tasks: Grouped) -> Figure:
         _style(by_time)
     rows[-1, 0].set_xlabel("Real steps")
     rows[-1, 1].set_xlabel("CPU seconds")
+    figure.align_ylabels()
     _legend(figure)
     return figure
 

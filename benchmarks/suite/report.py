@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks.suite import plots, tables
-from benchmarks.suite.estimates import grouped
+from benchmarks.suite.estimates import best_baseline, grouped
 from benchmarks.suite.plan import CURVES, Job
 from benchmarks.suite.results import Results, Run
 
@@ -22,7 +22,7 @@ def sections(results: Results, jobs: Sequence[Job]) -> dict[str, str]:
     """The generated text of the page, by the name of its marker."""
     runs = runs_of(results, jobs)
     return {
-        "ratios": tables.ratios(runs),
+        "ratios": tables.ratios(runs, jobs),
         "thresholds": tables.thresholds(runs),
         "threshold-sharing": tables.sharing([run for run in runs if run.job.to_threshold]),
         "curve-sharing": tables.sharing([run for run in runs if not run.job.to_threshold]),
@@ -39,7 +39,7 @@ def write_summary(folder: Path, results: Results, jobs: Sequence[Job]) -> str:
     blocks = []
     if grouped(runs, "threshold"):
         blocks += ["## Cost to reach a threshold", tables.thresholds(runs)]
-        blocks += ["The best baseline's cost over ABCThompson's:", tables.ratios(runs)]
+        blocks += ["The best baseline's cost over ABCThompson's:", tables.ratios(runs, jobs)]
     for part in _curve_parts(runs):
         blocks += [f"## Return at the end: {part}", _curve_section(runs, part, "")]
     summary = "\n\n".join([*blocks, tables.sharing(runs)]) + "\n"
@@ -55,7 +55,10 @@ def fill(page: str, texts: dict[str, str]) -> str:
 
 def save_figures(runs: Sequence[Run], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    if costs := tables.threshold_costs(runs):
+    costs = {
+        task: found for task, found in tables.threshold_costs(runs).items() if best_baseline(found, "cpu")
+    }
+    if costs:
         plots.headline(costs).savefig(folder / "headline.png", dpi=150)
     for part in _curve_parts(runs):
         plots.curves(grouped(runs, part)).savefig(folder / f"curves-{part}.png", dpi=110)

@@ -35,23 +35,24 @@ def threshold_costs(runs: Sequence[Run], part: str = "threshold") -> dict[str, d
     }
 
 
-def ratios(runs: Sequence[Run]) -> str:
-    """The best baseline's cost over ABCThompson's, beside the goals."""
-    cold = threshold_costs(runs, "cold")
+def ratios(runs: Sequence[Run], jobs: Sequence[Job] = ()) -> str:
+    """The best baseline's cost over ABCThompson's, beside the goals. Flags tasks that lack some `jobs`."""
+    cold, lacking = threshold_costs(runs, "cold"), set(jobs) - {run.job for run in runs}
+    unsure = {job.task for job in lacking if job.part == "threshold" and CONTENDERS[job.contender].algorithm}
     rows = []
     for task, costs in threshold_costs(runs).items():
-        if "abc" in costs and best_baseline(costs, "steps"):
-            row = [text(task), *(_ratio(costs, costs["abc"], each) for each in ("steps", "cpu", "process"))]
-            rows.append(
-                [*row, _ratio(costs, cold[task]["abc"], "process") if task in cold else "not measured"]
-            )
+        if "abc" in costs:
+            cells = [_ratio(costs, costs["abc"], measure) for measure in ("steps", "cpu", "process")]
+            first = _ratio(costs, cold[task]["abc"], "process") if task in cold else "not measured"
+            rows.append([text(task) + " †" * (task in unsure), *cells, first])
     header = [f"Real steps (goal {GOALS['steps']}×)", f"CPU time (goal {GOALS['cpu']}×)", "Whole process"]
-    return table(["Task", *header, "Whole process, first compile"], rows)
+    note = "\n\n† Some baselines or seeds were not measured, and could lower the ratio." * bool(unsure)
+    return table(["Task", *header, "Whole process, first compile"], rows) + note
 
 
 def _ratio(costs: dict[str, Cost], ours: Cost, measure: str) -> str:
-    rival = best_baseline(costs, measure)
-    assert rival
+    if not (rival := best_baseline(costs, measure)):
+        return "not measured"
     theirs, own = getattr(costs[rival], measure).value, getattr(ours, measure).value
     if math.isinf(own) or math.isinf(theirs):
         return f"{'ABCThompson' if math.isinf(own) else 'SB3'} did not reach it"
