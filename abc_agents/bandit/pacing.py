@@ -80,8 +80,12 @@ class Pacing:
         """Note that this index now stands for another policy."""
         self._renamed[lever] = -1 - self._steps - len(self._renamed)
 
-    def watch(self, env: int, lever: int, step: Step, clock: int) -> bool:
-        """Take in step number `clock` of an episode, and say whether `length` should be asked again."""
+    def watch(self, env: int, lever: int, step: Step, clock: int, crowded: bool) -> bool:
+        """Take in step number `clock` of an episode, and say whether `length` should be asked again.
+
+        Args:
+            crowded: Whether pulls are single steps for want of budget. A false alarm then costs most of it.
+        """
         self._steps += 1
         if step.terminated or step.truncated:
             # Where the lever decides when it ends, or only the end pays, a mean per step says nothing.
@@ -105,7 +109,7 @@ class Pacing:
         if self._moves and self._steps >= _WATCHED_OBSERVATIONS:
             self.slow, self._moves = moves_slowly(np.array(self._moves)), []
         levers, rewards = np.concatenate(list(self._trail.values())).reshape(-1, 2).T
-        self.memory = max(self.memory, reward_memory(levers, rewards))
+        self.memory = max(self.memory, reward_memory(levers, rewards, 4.5 if crowded else 3.0))
         return True
 
     def length(self, shortest: int, levers: int | None, budget: int) -> int:
@@ -145,11 +149,12 @@ def trial_pulls(length: int, levers: int, budget: int) -> float:
     return min(max(pulls / 20, 2 * levers), pulls / 4, 12 * levers)
 
 
-def reward_memory(levers: np.ndarray, rewards: np.ndarray) -> int:
+def reward_memory(levers: np.ndarray, rewards: np.ndarray, deviations: float = 3.0) -> int:
     """Over how many steps rewards depend on more than the lever in force: 0, or a power of two.
 
     In a bandit, what is left of the rewards after taking out each lever's mean is independent noise. This
-    finds the longest blocks of steps in which that remainder is clearly correlated with the next block's.
+    finds the longest blocks of steps in which that remainder is correlated with the next block's, by more
+    than chance would give within this many standard `deviations`.
     """
     _, lever, counts = np.unique(levers, return_inverse=True, return_counts=True)
     rewards = rewards - rewards[0]
@@ -160,7 +165,7 @@ def reward_memory(levers: np.ndarray, rewards: np.ndarray) -> int:
     while len(blocks) >= 16:
         products = blocks[1:] * blocks[:-1]
         # Scaled by the products' own size, the test holds for uneven and heavy-tailed noise too.
-        if products.sum() > max(3.0 * np.linalg.norm(products), 0.2 * (blocks @ blocks)):
+        if products.sum() > max(deviations * np.linalg.norm(products), 0.2 * (blocks @ blocks)):
             memory = size
         blocks, size = blocks[:-1:2] + blocks[1::2], 2 * size
     return memory

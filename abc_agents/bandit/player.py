@@ -100,7 +100,7 @@ class Player:
         self.clocks[env] += 1
         pull.add(step.reward)
         if (pacing := self.pacing) and self.length != EPISODE:
-            news = pacing.watch(env, pull.lever, step, self.clocks[env])
+            news = pacing.watch(env, pull.lever, step, self.clocks[env], crowded=self.length == 1)
             # Late in the budget, rough scores are worth more than the few exact ones that could replace them.
             if news and (pacing.episodic or 3 * self.steps < 2 * self._goal):
                 self._review(pool)

@@ -7,6 +7,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 
 from abc_agents import BCRActorCritic
 from abc_agents.bandit.pacing import reward_memory
+from benchmarks.bandit.common import GaussianArms
 from tests.bandit.tasks import Levers, constants
 
 
@@ -87,3 +88,9 @@ def test_parallel_envs_keep_their_pulls_apart():
 def test_a_budget_in_which_no_pull_ends_gets_a_warning():
     with pytest.warns(UserWarning, match="No pull"):
         BCRActorCritic(policies=constants(2), pull="episode").learn(Levers(2, lambda *_: 0.0), 50)
+
+
+@pytest.mark.parametrize("seed", [15, 31, 39])  # runs in which chance alone passes three deviations
+def test_chance_does_not_lengthen_a_crowded_bandits_pulls(seed):
+    env = GaussianArms(np.random.default_rng(seed).standard_normal(300))
+    assert BCRActorCritic(seed=seed).learn(env, 5000).pull_length == 1
