@@ -36,6 +36,7 @@ class Inquiry:
 
     Attributes:
         budget: Nominal seconds for each stage of the search.
+        hasty: Make do with the replay where it applies, even if there is noise.
     """
 
     problem: Problem
@@ -43,6 +44,7 @@ class Inquiry:
     coordinates: Coordinates
     budget: float
     allowance: Allowance
+    hasty: bool = False
 
     def simplest_account(
         self, candidates: np.ndarray, chains: int, known_noise: np.ndarray | None
@@ -75,7 +77,7 @@ class Inquiry:
             yield rough
             floor = rough.search.likelihood.floor
             silent = rough.peaks and np.all(rough.peaks[0].levels[1:] < floor[1:] + 0.5)
-            if silent and not len(self.problem.survey.noise_rows):
+            if (silent and not len(self.problem.survey.noise_rows)) or (self.hasty and rough.peaks):
                 return
 
         # Step errors smooth the likelihood, so the loosest account is the easiest to search.

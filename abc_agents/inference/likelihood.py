@@ -21,6 +21,7 @@ _PRECISION = 1e-4  # no sensor is trusted beyond this share of its channel's spr
 _ENDING_NOISE = 0.3  # an ending is a yes or no, so each may count for only a few nats
 _BUSY_LANES = 384  # enough work to hide the cost of a call, and little enough to stay in the cache
 _SLOW_STEP_SECONDS = 3e-5
+_SLOW_LANE_SECONDS = 1e-3  # a black box builds an env for each parameter set
 
 
 class Residuals(NamedTuple):
@@ -120,6 +121,7 @@ class Replay:
         self._missing[np.isnan(actual[:, 1])] = True
         self.steps = len(self._times)
         self.cost = self.steps * (step_seconds(problem) + 5e-9 * actual.shape[1])
+        self.cost += _SLOW_LANE_SECONDS * problem.model.slow
 
     @staticmethod
     def applies(problem: Problem) -> bool:

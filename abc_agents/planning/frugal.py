@@ -3,6 +3,7 @@
 import numpy as np
 from gymnasium import spaces
 
+from abc_agents.planning.balancing import BalancingPlanner
 from abc_agents.planning.feedback import FeedbackPlanner
 from abc_agents.planning.grid import GridPlanner
 from abc_agents.planning.ilqr import ILQRPlanner
@@ -14,19 +15,28 @@ from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import size
 
+_PPO = {
+    "n_steps": 512,
+    "batch_size": 256,
+    "gae_lambda": 0.97,
+    "ent_coef": 0.005,
+    "learning_rate": lambda remaining: 1e-3 * remaining,
+}
+
 
 def frugal_method(problem: Problem, params: np.ndarray, quick: bool) -> Planner:
     """One method, chosen by what can be seen, and set to take some 100,000 steps a plan or an episode."""
     model = problem.model
     if not model.rewindable:
-        return SB3Planner("PPO", timesteps=500_000, envs=8, settings={"n_steps": 512, "batch_size": 256})
+        settings = _PPO | {"gamma": min(problem.gamma, 0.995)}
+        return SB3Planner("PPO", timesteps=500_000, envs=8, settings=settings)
     if quick:  # while exploring, a plan is soon replaced, so it is cheaper to look only a little ahead
         return ShootingPlanner(lookahead=16, population=12, generations=4)
     pay = payoffs(problem, params)
     if model.state_size <= 2 and size(model.action_space) == 1:
         return GridPlanner(nodes=10_000, guided=pay.goal is not None)
     if pay.survival:
-        return FeedbackPlanner(population=36, generations=8)
+        return BalancingPlanner(FeedbackPlanner(population=36, generations=8))
     if pay.flat or pay.winnable:
         return SearchPlanner(branches=900)
     if isinstance(model.action_space, spaces.Box) and not pay.perilous:

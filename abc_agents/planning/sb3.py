@@ -77,7 +77,8 @@ class SB3Planner:
     ) -> Policy:
         import stable_baselines3
         from stable_baselines3.common.logger import Logger
-        from stable_baselines3.common.vec_env import DummyVecEnv
+        from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+        from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
         def resample(n: int, rng: np.random.Generator) -> np.ndarray:
             return params[:, rng.integers(params.shape[1], size=n)]
@@ -92,10 +93,17 @@ class SB3Planner:
         kind = (
             getattr(stable_baselines3, self.algorithm) if isinstance(self.algorithm, str) else self.algorithm
         )
-        settings = {"policy": "MlpPolicy", "gamma": min(problem.gamma, _DEFAULT_GAMMA), "device": "cpu"}
+        settings: dict[str, Any] = {
+            "policy": "MlpPolicy",
+            "gamma": min(problem.gamma, _DEFAULT_GAMMA),
+            "device": "cpu",
+        }
+        settings |= self.settings
         with _global_generators_kept():
-            envs = DummyVecEnv([make_env] * self.envs)
-            trained = kind(env=envs, seed=int(rng.integers(2**31)), **settings | self.settings)
+            envs: Any = DummyVecEnv([make_env] * self.envs)
+            if issubclass(kind, OnPolicyAlgorithm):  # their critics are slow to reach values far from 1
+                envs = VecNormalize(envs, norm_obs=False, gamma=settings["gamma"])
+            trained = kind(env=envs, seed=int(rng.integers(2**31)), **settings)
             trained.set_logger(Logger(None, []))
             trained.learn(self.timesteps // (100 if quick else 1), counted)
             seen = np.array([envs.reset()[0] for _ in range(16)], dtype=float).reshape(16, -1).T
