@@ -19,7 +19,7 @@ from abc_agents.simulation.problem import Problem
 from abc_envs.compiled import Batch
 from abc_envs.paper import DOMAINS
 
-GAMMA, HORIZON, TRAJECTORIES, REAL_STEPS = 0.99, 1000, 10, 1000
+GAMMA, HORIZON, TRAJECTORIES = 0.99, 1000, 10
 
 # Trajectories stop at random, which discounts both statistics in expectation.
 STATISTICS: dict[str, Any] = {"U": Utility(gamma=1.0), "Phi": Phi(gamma=1.0)}
@@ -32,6 +32,7 @@ class Size:
     runs: int = 10
     episodes: int = 100
     uct_episodes: int = 10
+    real_steps: int = 1000
     simulations: int = 10_000
     uct: UCT = field(default_factory=UCT)
     lspi: LSPI = field(default_factory=LSPI)
@@ -51,7 +52,7 @@ def score(name: str, column: str, run: int, size: Size) -> float:
     rng = _generator(name, column, run)
     policy: Policy
     if method == "ABCThompson":
-        return _score_agent(name, run, size.episodes)
+        return _score_agent(name, run, size)
     if method == "random":
         policy = RandomPolicy(space)
     elif source == "data":
@@ -92,13 +93,13 @@ def choose_model(problem: Problem, name: str, source: str, run: int, size: Size)
     return sampler.fit(problem, gather(name, run), rng).draw(1, rng)
 
 
-def _score_agent(name: str, run: int, episodes: int) -> float:
-    agent = ABCThompson(gamma=GAMMA, seed=run).learn(_make(name), REAL_STEPS)
+def _score_agent(name: str, run: int, size: Size) -> float:
+    agent = ABCThompson(gamma=GAMMA, seed=run).learn(_make(name), size.real_steps)
 
     def act(seen: np.ndarray) -> np.ndarray:
         return agent.predict(seen, deterministic=True)[0]
 
-    return _evaluate(name, run, episodes, act)
+    return _evaluate(name, run, size.episodes, act)
 
 
 def _evaluate(name: str, run: int, episodes: int, act: Callable[[np.ndarray], np.ndarray]) -> float:

@@ -21,9 +21,10 @@ QUICK = Size(
     runs=2,
     episodes=10,
     uct_episodes=1,
+    real_steps=100,
     simulations=1000,
-    uct=UCT(rollouts=30, depth=200),
-    lspi=LSPI(trajectories=300, iterations=4),
+    uct=UCT(rollouts=20, depth=150),
+    lspi=LSPI(trajectories=300, iterations=3),
 )
 
 PUBLISHED_COLUMNS = "LSPI-data", "LSPI-U", "UCT-U", "LSPI-Phi", "UCT-Phi"
