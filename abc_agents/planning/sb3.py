@@ -19,7 +19,7 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.progress import count_steps
 from abc_envs.spaces import ActionSpace, action_bounds
 
-_ACTIVATIONS = {"Tanh": np.tanh, "ReLU": partial(np.maximum, 0.0)}
+_ACTIVATIONS: dict[str, Any] = {"Tanh": np.tanh, "ReLU": partial(np.maximum, 0.0)}
 _DEFAULT_GAMMA = 0.99  # SB3's value functions need a discount
 
 

@@ -118,7 +118,7 @@ class BlackBox:
         self, policy: Policy, params: np.ndarray, steps: int, rng: np.random.Generator
     ) -> list[Played]:
         """An episode for each column of `params`. This works whether or not the state can be set."""
-        seeds = rng.integers(2**31, size=params.shape[1])
+        seeds = np.asarray(rng.integers(2**31, size=params.shape[1]))
         parts = self._share(Runner.episodes, (params, seeds), policy, steps, steps=steps)
         return [episode for part in parts for episode in part]
 

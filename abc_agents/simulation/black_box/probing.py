@@ -65,7 +65,12 @@ def find_access(runner: Runner, params: np.ndarray, threads: int) -> Findings:
         except (TypeError, ValueError, AttributeError, IndexError) as error:
             trouble = f"trying it raised {error!r}"
         if trouble is None:
-            if threads > 1 and is_mujoco(env) and env is env.unwrapped and env.frame_skip > 1:
+            if (
+                threads > 1
+                and is_mujoco(env)
+                and env is env.unwrapped
+                and env.get_wrapper_attr("frame_skip") > 1
+            ):
                 candidate = _threaded_if_same(candidate, params, recording, threads)
             return Findings(candidate, recording)
     return Findings(runner, None, trouble)

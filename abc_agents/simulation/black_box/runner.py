@@ -114,7 +114,8 @@ class Runner:
 
     def _episode(self, env: Any, seed: int, policy: Policy, steps: int) -> Played:
         rng, terminated = np.random.default_rng([seed, 1]), False
-        seen, actions, rewards = [np.array(env.reset(seed=seed)[0], dtype=float).ravel()], [], []
+        seen, actions = [np.array(env.reset(seed=seed)[0], dtype=float).ravel()], []
+        rewards: list[float] = []
         while len(rewards) < steps and not terminated:
             actions.append(policy.act(seen[-1][:, None], rng))
             try:
