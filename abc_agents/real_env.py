@@ -15,6 +15,7 @@ from gymnasium import spaces
 
 from abc_agents.codec import saveable
 
+_BOOKKEEPERS = "Monitor", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker"
 _ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
@@ -77,24 +78,19 @@ class RealEnv:
         else:
             self.vec_env = DummyVecEnv([lambda: env if is_wrapped(env, Monitor) else Monitor(env)])
             spec = env.spec
-        wrappers = [wrapper.name for wrapper in getattr(spec, "additional_wrappers", ())]
-        layer = self.vec_env
-        while hasattr(layer, "venv"):
-            wrappers.append(type(layer).__name__)
-            layer = layer.venv
-        self.task = Task(
-            env.observation_space,
-            env.action_space,
-            getattr(spec, "id", None),
-            getattr(spec, "max_episode_steps", None),
-            tuple(wrappers),
+        layers = [self.vec_env]
+        while hasattr(layers[-1], "venv"):
+            layers.append(layers[-1].venv)
+        inner = layers[-1]
+        self._local_envs: list[Any] = inner.envs if isinstance(inner, DummyVecEnv) else []
+        self._unwrapped = inner is self.vec_env
+        self.task = _task(
+            env, spec, layers[:-1] + _wrappers_of(self._local_envs[0] if self._local_envs else None)
         )
         self.observations: Any = None
         self.starts = np.ones(self.vec_env.num_envs, dtype=bool)
         self.unrecorded: dict[int, Step] = {}
         self._pending: Any = None
-        self._local_envs: list[Any] = layer.envs if isinstance(layer, DummyVecEnv) else []
-        self._unwrapped = layer is self.vec_env
 
     def reset(self) -> None:
         """Start a new episode in every env."""
@@ -155,6 +151,22 @@ class RealEnv:
         self.unrecorded[i] = Step(
             before[i], actions[i], reward, observation, bool(terminated), bool(truncated)
         )
+
+
+def _wrappers_of(env: Any) -> list[gym.Wrapper]:
+    return [env, *_wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def _task(env: Any, spec: Any, wrappers: list[Any]) -> Task:
+    """An env in another process has only its spec to tell, and one not made by `gym.make` has no spec."""
+    names = [wrapper.name for wrapper in getattr(spec, "additional_wrappers", ())]
+    names += [type(wrapper).__name__ for wrapper in wrappers]
+    limits = [
+        wrapper._max_episode_steps for wrapper in wrappers if isinstance(wrapper, gym.wrappers.TimeLimit)
+    ]
+    limit = min(limits, default=getattr(spec, "max_episode_steps", None))
+    shown = tuple(name for name in dict.fromkeys(names) if name not in _BOOKKEEPERS)
+    return Task(env.observation_space, env.action_space, getattr(spec, "id", None), limit, shown)
 
 
 def what_is_not_finite(step: Step) -> str | None:

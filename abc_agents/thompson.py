@@ -24,6 +24,7 @@ from abc_agents.real_env import Step, Task
 from abc_agents.simulation.model import build_model, sampling_env
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
 from abc_agents.simulation.progress import showing_progress
+from abc_agents.simulation.signature import signature
 from abc_envs.spaces import to_env_actions
 
 _PRIOR_DRAWS = 1024
@@ -64,7 +65,7 @@ class ABCThompson(Agent):
         super().__init__(seed=seed, **common)
         if not 0 < gamma <= 1:
             raise ValueError(f"gamma must be above 0 and at most 1, not {gamma}.")
-        self.gamma, self.n_jobs = gamma, n_jobs
+        self._gamma, self._n_jobs = gamma, n_jobs
         self._choices = dict(
             simulator=simulator, prior=prior, statistic=statistic, sampler=sampler, planner=planner
         )
@@ -92,6 +93,7 @@ class ABCThompson(Agent):
         terminated: Any = False,
         *,
         policy: Any = None,
+        from_reset: bool = False,
     ) -> Self:
         """Add one recorded episode, or all those in an SB3 replay buffer: `observe(model.replay_buffer)`.
 
@@ -102,9 +104,11 @@ class ABCThompson(Agent):
             terminated: Whether the last step reached a terminal state, as opposed to being cut off.
             policy: What chose the actions: an SB3-style model or a function of an observation. By default,
                 uniformly random play. Only the "smc" and "rejection" samplers need to know.
+            from_reset: Whether it begins as the simulator's `reset` does. Only then can it tell of
+                parameters that `reset` uses.
         """
         episodes = read_episodes(self.problem.model, observations, actions, rewards, terminated, policy)
-        self._closed += episodes
+        self._closed += (replace(episode, from_reset=from_reset) for episode in episodes)
         self._data_grew(sum(map(len, episodes)))
         return self
 
@@ -118,6 +122,11 @@ class ABCThompson(Agent):
             for reason in self._posterior.particles.warnings:
                 warnings.warn(reason, PosteriorWarning, stacklevel=2)
         return self._posterior
+
+    @property
+    def gamma(self) -> float:
+        """The discount. To change it, load the agent with another."""
+        return self._gamma
 
     @property
     def history(self) -> History:
@@ -146,9 +155,9 @@ class ABCThompson(Agent):
         choice, old = self._choices["simulator"], self._explorer
         earlier = old.problem.model if old else None
         simulator = binding.find_simulator(choice, task, earlier and earlier.simulator)
-        model, prior = build_model(simulator, self._choices["prior"], self.n_jobs, earlier)
+        model, prior = build_model(simulator, self._choices["prior"], self._n_jobs, earlier)
         limit = task.step_limit if task else binding.id_and_limit(choice)[1]
-        problem = Problem(model, prior, limit or DEFAULT_HORIZON, self.gamma)
+        problem = Problem(model, prior, limit or DEFAULT_HORIZON, self._gamma)
         if task is not None:
             binding.check_match(task, problem, bundled=simulator is not choice)
         if old and (old.problem.model.fingerprint, old.problem.horizon) == (
@@ -226,14 +235,16 @@ class ABCThompson(Agent):
         return values | {f"inference/{name}": value for name, value in particles.diagnostics.items()}
 
     def _settings(self) -> dict[str, Any]:
-        return self._choices | {"gamma": self.gamma, "n_jobs": self.n_jobs}
+        return self._choices | {"gamma": self._gamma, "n_jobs": self._n_jobs}
 
     def _knowledge(self) -> dict[str, Any]:
-        explorer = self._explorer
+        explorer, history = self._explorer, self.history
+        derived = explorer is not None and bool(explorer.particles or self._posterior)
+        seen = np.vstack([episode.observations for episode in history] or [np.zeros((0, 0))]).T
         return {
-            "history": self.history,
+            "history": history,
             "entropy": self._entropy,
-            "signature": explorer and explorer.problem.signature,
+            "signature": signature(self.problem, seen) if derived else None,
             "exploring": explorer and (explorer.particles, explorer.fitted_at),
             "posterior": self._posterior and self._posterior.particles,
             "plans": self._deployment and self._deployment.plans,
@@ -246,7 +257,7 @@ class ABCThompson(Agent):
         self._entropy = knowledge["entropy"]
         self._data_grew(sum(map(len, self._closed)))
         explorer, saved = self._explorer, knowledge["signature"]
-        if explorer is None or not explorer.problem.has_signature(saved):
+        if explorer is None or saved is None or not saved.fits(explorer.problem):
             return  # under another simulator or prior, only the data still holds
         explorer.adopt(*knowledge["exploring"])
         if knowledge["posterior"]:

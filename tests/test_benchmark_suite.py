@@ -9,7 +9,7 @@ import pytest
 
 from abc_envs import MODELS
 from abc_envs.compiled import Batch
-from benchmarks.suite import agents, baselines, command, plan, plots, results, running, tables
+from benchmarks.suite import agents, baselines, command, plan, plots, report, results, running, tables
 from benchmarks.suite.contenders import applies
 from benchmarks.suite.estimates import advantage, cost_to_threshold, estimate, grouped
 from benchmarks.suite.plan import Job
@@ -70,12 +70,13 @@ def test_baselines_get_the_zoos_settings():
     assert baselines.build("ppo", untuned, untuned.real_env).n_steps == 2048
 
 
-def test_scoring_does_not_change_what_a_baseline_learns():
-    system = System("CartPole-v1")
-    often, once = Curve(system, 3), Curve(system, 3)
-    baselines.train("ppo", system, [200, 300, 1000], often)
-    baselines.train("ppo", system, [1000], once)
-    assert [point.steps for point in often.points] == [256, 512, 1024]  # whole rollouts
+@pytest.mark.parametrize(("algorithm", "task"), [("ppo", "CartPole-v1"), ("ppo_lstm", "CartPoleNoVel-v1")])
+def test_scoring_does_not_change_what_a_baseline_learns(algorithm, task):
+    system = System(task)
+    often, once = Curve(system, 5), Curve(system, 5)
+    baselines.train(algorithm, system, [100, 200, 700], often)
+    baselines.train(algorithm, system, [700], once)
+    assert [point.steps for point in often.points] == [256, 768]  # whole rollouts
     assert often.points[-1].score == once.points[-1].score
 
 
@@ -237,3 +238,10 @@ def test_the_other_folders_scripts_run_and_failures_are_named(tmp_path):
         (folder / f"{name}.py").write_text(f'\nif __name__ == "__main__":\n    raise SystemExit({status})')
     assert find_scripts(folder.parent) == ["marks.more.bad", "marks.more.good"]
     assert run_scripts(folder=folder.parent) == ["marks.more.bad"]
+
+
+def test_the_manual_shows_the_results_file():
+    page = command.PAGE.read_text(encoding="utf-8")
+    assert "<!-- begin ratios -->" in page
+    fresh = report.fill(page, report.sections(results.read(command.RESULTS), plan.suite_jobs()))
+    assert fresh == page, "Run: python -m benchmarks --report"

@@ -149,11 +149,11 @@ def test_hidden_state_sensor_noise_and_a_glitch():
 
 
 def rooted_step(state, action, p, noise):
-    return (0.5 * state[0] + np.sqrt(p.a) * action[0],), 0.0, False
+    return (0.5 * state[0] + math.sqrt(p.a) * action[0],), 0.0, False
 
 
 def test_nan_under_half_the_prior_is_rejected_and_counted():
-    simulator = simulator_of(rooted_step, {"a": stats.uniform(-0.99, 2)})
+    simulator = simulator_of(rooted_step, {"a": stats.uniform(-1.05, 2)})
     posterior = fit(simulator, SimulatorEnv(simulator, a=0.5), 30)
     assert posterior.mean()["a"] == pytest.approx(0.5, rel=1e-3)
     assert posterior.particles.diagnostics["nan_share"] == pytest.approx(0.5, abs=0.12)
@@ -207,3 +207,71 @@ def test_without_data_the_posterior_is_the_prior():
     assert np.log(draws["g"]).mean() == pytest.approx(math.log(10), abs=0.03)
     assert "this is the prior" in posterior.summary()
     plt.close(posterior.plot())
+
+
+def room_step(state, action, p, noise):
+    return (state[0] + p.k * (p.outside - state[0]) + 2 * action[0],), 0.0, False
+
+
+def room_reset(p, noise):
+    return (p.outside,)
+
+
+ROOM = simulator_of(
+    room_step, {"k": stats.loguniform(0.005, 0.3), "outside": stats.uniform(10, 25)}, 1, room_reset
+)
+
+
+def test_a_start_tells_of_its_parameter_only_if_it_is_a_reset():
+    observations, actions, _, _ = record(
+        SimulatorEnv(ROOM, k=0.01, outside=18.0, sensor_noise=0.3), 60, seed=3
+    )
+    away = np.abs(observations[:20] - 18).argmax()
+    assert abs(observations[away] - 18) > 2
+
+    def interval(start, **options):
+        agent = ABCThompson(simulator=ROOM, seed=0).observe(observations[start:], actions[start:], **options)
+        return agent.posterior.interval(0.99)["outside"]
+
+    for (low, high), widest in (interval(away), 25), (interval(0, from_reset=True), 2):
+        assert low < 18 < high < low + widest
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.1])
+@pytest.mark.parametrize("prior", [stats.uniform(0, 2.5), stats.uniform(0, 10), stats.norm(0, 10)])
+def test_a_prior_that_is_mostly_unstable_still_narrows(prior, noise):
+    posterior = fit(
+        ROOM, SimulatorEnv(ROOM, k=0.2, outside=18.0, sensor_noise=noise), 100, prior={"k": prior}
+    )
+    assert posterior.interval()["k"] == pytest.approx((0.2, 0.2), abs=0.01)
+
+
+def toppling_step(state, action, p, noise):
+    spin = state[1] + 0.05 * (p.g * state[0] + 20 * p.b * action[0])
+    return (state[0] + 0.05 * spin, spin), 0.0, False
+
+
+def test_an_unstable_plant_under_feedback():
+    simulator = simulator_of(toppling_step, {"g": stats.uniform(5, 25), "b": stats.uniform(0.5, 1)}, 2)
+    env, rng = SimulatorEnv(simulator, g=15.0, b=1.0, sensor_noise=0.003), np.random.default_rng(0)
+    env.reset(seed=0)
+    env.state, actions = (0.0, 0.0), []
+    observations = [np.zeros(2)]
+    for _ in range(200):
+        actions.append(np.clip([-observations[-1] @ [2.0, 0.4] + 0.2 * rng.normal()], -1, 1))
+        observations.append(env.step(actions[-1])[0])
+    posterior = ABCThompson(simulator=simulator, seed=0).observe(observations, actions).posterior
+    assert posterior.interval()["g"] == pytest.approx((15, 15), abs=0.5)
+
+
+def test_a_glitch_in_the_first_row_and_a_large_offset():
+    observations, actions, _, _ = spring_log(100, sensor_noise=0.01)
+    observations[0] = -999
+    agent = ABCThompson(simulator=SPRING, seed=0).observe(observations, actions)
+    assert agent.posterior.mean() == pytest.approx(SPRING_TRUTH, rel=0.05)
+
+    pressure, pushes = [101_325.0], 0.01 * np.random.default_rng(0).uniform(-1, 1, 100)
+    for push in pushes:
+        pressure.append(pressure[-1] + 0.1 * (101_325 - pressure[-1]) + 2 * push)
+    agent = ABCThompson(simulator=ROOM, prior={"outside": 101_325}, seed=0).observe(pressure, pushes)
+    assert agent.posterior.interval()["k"] == pytest.approx((0.1, 0.1), rel=0.01)

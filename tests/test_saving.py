@@ -19,7 +19,7 @@ from abc_agents import ABCThompson, BCRActorCritic
 from abc_agents.archive import LoadError, read_archive
 from abc_agents.cli import episode_return
 from abc_agents.codec import decode, encode
-from tests.systems import SPRING, SPRING_TRUTH, spring_log
+from tests.systems import SPRING, SPRING_TRUTH, simulator_of, spring_log, spring_step
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -94,6 +94,22 @@ def test_another_prior_at_load_refits_the_same_data():
     assert ABCThompson.load(file, simulator=SPRING, prior={}).posterior.mean() == pytest.approx(
         SPRING_TRUTH, 1e-3
     )
+
+
+@pytest.mark.parametrize(("wall", "goal", "kept"), [(99.0, 2.0, True), (1.5, 2.0, False), (99.0, 2.5, False)])
+def test_a_posterior_is_kept_only_for_a_simulator_that_behaves_the_same(wall, goal, kept):
+    def simulator(wall, goal):
+        def step(state, action, p, noise):
+            (x, v), reward, _ = spring_step(state, action, p, noise)
+            return (min(x, wall), v), reward, x > goal
+
+        return simulator_of(step, SPRING.prior, 2)
+
+    agent = ABCThompson(simulator=simulator(99.0, 2.0), seed=0).observe(*spring_log(20))
+    assert agent.posterior.mean() == pytest.approx(SPRING_TRUTH, 1e-2)
+    agent.save(file := io.BytesIO())
+    saved = read_archive(file, "ABCThompson")["knowledge"]["signature"]
+    assert saved.fits(ABCThompson.load(file, simulator=simulator(wall, goal)).problem) == kept
 
 
 def test_other_files_are_named(saved, tmp_path):

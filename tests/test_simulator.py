@@ -58,6 +58,7 @@ def test_unsupported_action_spaces_are_refused_at_once(space):
         (lambda s, a, p, z: (s, 0.0, False), {"observed": 3}, r"shape \(3,\)"),
         (lambda s, a, p, z: (s, 0.0, False), {"periodic": [2]}, "periodic"),
         (lambda s, a, p, z: ((np.random.normal(),), 0.0, False), {}, "randomness from `noise`"),  # noqa: NPY002
+        (lambda s, a, p, z: ((s[0] + (999 + len(s)) ** -1,), 0.0, False), {}, "power of an integer"),
         (lambda s, a, p, z: ((math.nan,), 0.0, False), {}, "NaN"),
     ],
 )

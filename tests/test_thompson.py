@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
+from gymnasium.envs.classic_control import PendulumEnv
 from gymnasium.envs.registration import EnvSpec
 from scipy import stats
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
@@ -159,6 +160,13 @@ def test_broken_off_and_continued_episodes_are_kept_apart():
 def test_wrappers_that_change_units_are_refused_by_name(wrap, message):
     with pytest.raises(ValueError, match=message):
         ABCThompson().learn(wrap(gym.make("Pendulum-v1")), 10)
+
+
+def test_wrappers_and_the_step_limit_are_seen_without_a_spec():
+    env = wrappers.TimeLimit(PendulumEnv(), 77)
+    assert ABCThompson(env, simulator="Pendulum-v1").problem.horizon == 77
+    with pytest.raises(ValueError, match="NormalizeObservation"):
+        ABCThompson(wrappers.NormalizeObservation(env), simulator="Pendulum-v1")
 
 
 def test_an_unknown_change_of_units_is_reported_as_a_misfit():

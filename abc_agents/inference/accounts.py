@@ -72,7 +72,7 @@ class Inquiry:
     ) -> Iterator[Account]:
         """Ever better accounts, so that there is one to fall back on if the simulations run out."""
         rough = None
-        if Replay.applies(self.problem):
+        if Replay.applies(self.problem, self.history):
             rough = self._scanned(self._scouted(Replay, candidates, chains, None))
             yield rough
             floor = rough.search.likelihood.floor

@@ -143,6 +143,7 @@ class Experiment:
             "failed_simulations": self.failures,
             "tolerance": float(tolerance),
             "effective_particles": float(1.0 / (weights @ weights)),
+            "misfit": float(MISFIT in warnings),
             "steps_compared": sum(map(len, self._history)),
         }
         return Particles(self._params(scores), weights, diagnostics=diagnostics, warnings=tuple(warnings))

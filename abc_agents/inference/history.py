@@ -60,3 +60,11 @@ def thinned(history: History, steps: int) -> History:
     share = steps / sum(map(len, history))
     chosen = np.unique(np.linspace(0, len(stretches) - 1, max(int(share * len(stretches)), 1)).astype(int))
     return [episode.part(start, start + length) for episode, start in (stretches[i] for i in chosen)]
+
+
+def without_false_start(episode: Episode, scale: np.ndarray) -> Episode:
+    """The episode from its second observation on, if the first is a glitch that a filter would start from."""
+    moves = np.abs(np.diff(episode.observations[:6], axis=0))
+    if len(moves) > 2 and (moves[0] > np.maximum(30 * moves[1:].max(axis=0), 3 * scale)).any():
+        return episode.part(1, len(episode))
+    return episode

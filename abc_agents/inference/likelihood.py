@@ -70,10 +70,13 @@ def channel_limits(problem: Problem, history: History) -> tuple[np.ndarray, np.n
     rewards = np.concatenate([e.rewards for e in history if e.rewards is not None] or [np.zeros(1)])[None]
     seen = np.r_[spread(rewards), spread(observations)]
     expected = np.r_[survey.reward_scale, survey.observation_scale]
-    rounding = 1e-6 * np.r_[np.abs(rewards).max(), np.quantile(np.abs(observations), 0.98, axis=1)]
+    single = np.all(observations == observations.astype(np.float32))
+    rounding = (1e-6 if single else 1e-12) * np.r_[
+        np.abs(rewards).max(), np.quantile(np.abs(observations), 0.98, axis=1)
+    ]
     large = np.maximum(seen, expected)
     # As many steps as unknowns can be fitted exactly whatever the noise, so they cannot show its absence.
-    spare = np.clip(sum(map(len, history)) - len(problem.prior.unknown), 0, 30)
+    spare = np.clip(sum(map(len, history)) - len(problem.prior.unknown), 0, 400)
     floor = np.maximum.reduce([_PRECISION * np.minimum(seen, expected), rounding, large * 0.2 ** (1 + spare)])
     floor = np.maximum(floor, _curvature(problem))
     return np.log(floor), np.log(3.0 * np.maximum(large, floor))
@@ -124,9 +127,9 @@ class Replay:
         self.cost += _SLOW_LANE_SECONDS * problem.model.slow
 
     @staticmethod
-    def applies(problem: Problem) -> bool:
-        sensors = problem.sensors
-        return sensors.complete and sensors.calibrated and not tied_rows(problem).any()
+    def applies(problem: Problem, history: History) -> bool:
+        starts_tell = any(episode.from_reset for episode in history) and tied_rows(problem).any()
+        return problem.sensors.complete and problem.sensors.calibrated and not starts_tell
 
     def residuals(self, params: np.ndarray, levels: np.ndarray) -> Residuals:
         model, lanes = self._problem.model, params.shape[1]
@@ -202,10 +205,11 @@ class Filtered:
         )
         params, levels = params.repeat(len(group), axis=1), levels.repeat(len(group), axis=1)
 
+        from_reset = np.tile([self.history[i].from_reset for i in group], lanes)
         tracker = Filter(self._problem, params, self.noise(levels))
         results = np.empty((2, len(times), *tracker.errors.shape))
         outcome = slice(0 if longest.rewards is not None else 1, 2)
-        cloud = tracker.start(self._tie(guess, params), actual[0, 2:])
+        cloud = tracker.start(self._tie(guess, params, from_reset), actual[0, 2:])
         for time in range(len(times)):
             if time:
                 cloud = tracker.advance(cloud, actions[time - 1], actual[time, 2:], actual[time, outcome])
@@ -218,14 +222,13 @@ class Filtered:
         outcome = np.vstack([sds[:1], np.full_like(sds[:1], self._ending_noise)])
         return Noise(sds[1:-size], outcome, sds[-size:])
 
-    def _tie(self, guess: Guess, params: np.ndarray) -> Guess:
-        """Where start states depend on unknown parameters, each lane starts from its own."""
-        if not self._tied.any():
+    def _tie(self, guess: Guess, params: np.ndarray, from_reset: np.ndarray) -> Guess:
+        """Where start states depend on unknown parameters, each lane from a reset starts from its own."""
+        if not (tied := self._tied[:, None] & from_reset).any():
             return guess
         model, lanes = self._problem.model, params.shape[1]
         draws = np.repeat(pattern(0, max(model.noise_size, 1))[: model.noise_size], lanes, axis=1)
         starts = model.reset(params, draws).reshape(model.state_size, -1, lanes)
-        tied = self._tied[:, None]
         return Guess(np.where(tied, starts.mean(1), guess.mean), np.where(tied, starts.std(1), guess.spread))
 
 

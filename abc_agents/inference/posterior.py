@@ -43,6 +43,8 @@ class Posterior:
 
     def interval(self, mass: float = 0.9) -> dict[str, tuple[float, float]]:
         """Each parameter's central credible interval."""
+        if not 0 < mass <= 1:
+            raise ValueError(f"`mass` is a probability, such as 0.9, not {mass}.")
         low, high = self.particles.quantiles([(1 - mass) / 2, (1 + mass) / 2]).tolist()
         return dict(zip(self.problem.prior.names, zip(low, high, strict=True), strict=True))
 
@@ -57,12 +59,14 @@ class Posterior:
         Args:
             truth: Values to show alongside, if you know them.
         """
+        self.problem.prior.check_names(truth or ())
         return summarise(self.problem.prior, self.particles, sum(map(len, self.history)), truth)
 
     def plot(self, truth: dict[str, float] | None = None) -> Figure:
         """Prior against posterior, the strongest trade-off, and simulated against real trajectories."""
         from abc_agents.inference.plots import plot_posterior  # Matplotlib is slow to import
 
+        self.problem.prior.check_names(truth or ())
         return plot_posterior(self.problem, self.history, self.particles, truth or {})
 
     def __repr__(self) -> str:

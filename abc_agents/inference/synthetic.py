@@ -9,7 +9,7 @@ import numpy as np
 from abc_agents.codec import saveable
 from abc_agents.inference.accounts import Inquiry
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.history import History, thinned
+from abc_agents.inference.history import History, thinned, without_false_start
 from abc_agents.inference.importance import gaussian_draws, laplace_suffices, merged, weighted_draws
 from abc_agents.inference.misfit import Misfit, find_misfits
 from abc_agents.inference.modes import Allowance, Fit, OutOfBudgetError, Search
@@ -55,6 +55,7 @@ class SyntheticLikelihood:
         quick: bool = False,
     ) -> Particles:
         history = thinned(history, self.max_steps // (10 if problem.model.slow or quick else 1))
+        history = [without_false_start(episode, problem.survey.observation_scale) for episode in history]
         coordinates, steps = Coordinates(problem.prior), sum(map(len, history))
         budget = self._seconds(problem.model.slow, quick)
         allowance = Allowance(self.budget or (2_000_000 if problem.model.slow else np.inf))
@@ -88,7 +89,7 @@ class SyntheticLikelihood:
             "misfit": float(bool(misfits)),
         }
         findings = "; ".join(misfit.finding for misfit in misfits)
-        warning = f"The simulator does not fit the data: {findings}. The posterior was widened to match."
+        warning = f"The simulator does not fit the data: {findings}. The posterior was widened by the size of that error."
         return Particles(
             coordinates.params(points),
             weights,

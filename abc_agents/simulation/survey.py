@@ -50,7 +50,7 @@ def survey(model: Model, prior: Prior, horizon: int) -> Survey:
         states = np.where(outcome.terminated | ~_sound(outcome.states), starts, outcome.states)
 
     states, reward = np.hstack(visited), np.concatenate(rewards)
-    sound = _sound(states)
+    sound = _sound(states) & ~_run_away(np.array(visited)).ravel()
     reward = reward[sound[n:] & np.isfinite(reward)]
     if not len(reward):
         raise ValueError(
@@ -67,6 +67,27 @@ def survey(model: Model, prior: Prior, horizon: int) -> Survey:
         reward_scale=float(spread(reward[None])[0]),
         reward_range=(float(reward.min()), float(reward.max())),
         noise_rows=_noise_rows(model, states[:, : 4 * n], params[:, : 4 * n], rng),
+    )
+
+
+def _run_away(paths: np.ndarray) -> np.ndarray:
+    """Which states of paths, (times, state size, n), belong to growth without limit. Shape (times, n).
+
+    An unstable system reaches any size at all, and must not set the scale for data that stays in range.
+    """
+    distances = np.nan_to_num(np.abs(paths - paths[0]), nan=0.0, posinf=1e300)
+    half, most, whole = (distances[: 1 + len(paths) * k // 4].max(axis=0) for k in (2, 3, 4))
+    # No low power of time keeps up this pace.
+    diverged = (((whole > 4 * most) & (most > 5 * half) & (half > 0)) | (whole > 1e29)).any(axis=0)
+    if not diverged.any():
+        return np.zeros_like(paths[:, 0], dtype=bool)
+    typical = np.quantile(np.maximum.accumulate(distances), 0.3, axis=2)
+    first_move = typical[(typical > 0).argmax(axis=0), np.arange(paths.shape[1])]
+    limit = 30 * first_move + 10 * np.nanstd(paths[0], axis=1)
+    if (~diverged).mean() > 0.1:
+        limit = np.maximum(limit, 3 * np.median(whole[:, ~diverged], axis=1))
+    return diverged & np.maximum.accumulate(
+        (distances > np.where(limit > 0, limit, np.inf)[:, None]).any(axis=1)
     )
 
 

@@ -3,7 +3,6 @@
 import warnings
 
 import numpy as np
-from gymnasium import spaces
 
 from abc_envs.simulator import Simulator
 from abc_envs.spaces import random_actions
@@ -49,11 +48,8 @@ def check_simulator(simulator: Simulator) -> None:
         example = dict(zip(prior.names, params[:, sound.argmin()].round(4).tolist(), strict=True))
         _warn(f"{1 - sound.mean():.0%} of draws from the prior led to NaN or infinity, such as {example}.")
 
-    states = record[:, -batch.state_size :]
-    for i in np.flatnonzero(sound)[:4]:
-        _compare_with_python(
-            simulator, record[..., i], states[..., i], actions[..., i], params[:, i], noise[..., i]
-        )
+    for t in range(0, _STEPS, 10):
+        batch.compare_with_python(record[t, -batch.state_size :], actions[t], params, noise[t])
 
     space, outputs = simulator.observation_space, record[:, : -batch.state_size]
     seen = outputs[:, 2:, sound].transpose(0, 2, 1).astype(space.dtype)
@@ -70,30 +66,6 @@ def check_simulator(simulator: Simulator) -> None:
             _warn(f"The parameter {name!r} had no effect on any observation, reward or ending.")
     if not has_effect(params, np.roll(actions, 1, axis=2)):
         _warn("The action had no effect on any observation, reward or ending.")
-
-
-def _compare_with_python(
-    simulator: Simulator,
-    record: np.ndarray,
-    states: np.ndarray,
-    actions: np.ndarray,
-    values: np.ndarray,
-    noise: np.ndarray,
-) -> None:
-    """Envs run the functions as Python and agents run them compiled, so the two must agree."""
-    params = simulator.params()._make(values.tolist())
-    as_array = isinstance(simulator.reset(params, tuple(noise[-1])), np.ndarray)
-    for t in np.flatnonzero(record[:-1, 1] == 0):
-        state = states[t].copy() if as_array else tuple(states[t].tolist())
-        discrete = isinstance(simulator.action_space, spaces.Discrete)
-        action = int(actions[t, 0]) if discrete else tuple(actions[t].tolist())
-        after, reward, _ = simulator.step(state, action, params, tuple(noise[t].tolist()))
-        python, compiled = np.r_[after, reward], np.r_[states[t + 1], record[t, 0]]
-        if not np.allclose(python, compiled, rtol=1e-5, atol=1e-8):
-            raise SimulatorError(
-                f"From {states[t]} with action {action}, the state and reward are {python} in Python "
-                f"but {compiled} compiled. Look for integer powers or changing globals."
-            )
 
 
 def _warn(message: str) -> None:

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,20 @@ def trial_step(simulator: Simulator) -> Arguments:
 
     Compiled code does not check lengths, so this runs before anything is compiled.
     """
-    params, noise = simulator.params(), (0.25,) * simulator.noise
+    try:
+        return _trial(simulator, simulator.params())
+    except SimulatorError as error:
+        if isinstance(
+            error.__cause__, ArithmeticError | ValueError
+        ):  # it may be sound under other parameters
+            for values in simulator.prior.sample(32, np.random.default_rng(0)).T:
+                with suppress(SimulatorError):
+                    return _trial(simulator, simulator.params()._make(values.tolist()))
+        raise
+
+
+def _trial(simulator: Simulator, params: Any) -> Arguments:
+    noise = (0.25,) * simulator.noise
     highest = action_bounds(simulator.action_space)[1][:, 0].tolist()
     action = int(highest[0]) if isinstance(simulator.action_space, spaces.Discrete) else tuple(highest)
 

@@ -123,3 +123,19 @@ def test_bad_arguments_are_named():
         model_of(Cart, {"psuh": stats.uniform(1, 1)})
     with pytest.raises(TypeError, match=r"gymnasium\.Env"):
         model_of(lambda push, drag: None)
+
+
+def test_a_clock_outside_the_state_is_found():
+    class Timed(gym.Env):
+        observation_space = action_space = gym.spaces.Box(-9, 9, (1,))
+
+        def reset(self, *, seed=None, options=None):
+            self.state, self.clock = np.zeros(1), 0
+            return self.state.copy(), {}
+
+        def step(self, action):
+            self.state, self.clock = 0.5 * self.state + 0.1 * action, self.clock + 1
+            return self.state.copy(), 0.0, self.clock >= 500, False, {}
+
+    with pytest.warns(SimulatorWarning, match="did not repeat"):
+        assert not ABCThompson(simulator=Simulator.from_env(Timed)).problem.model.rewindable

@@ -37,7 +37,7 @@ class SimulatorWarning(UserWarning):
 
 
 class BlackBox:
-    """An env factory as a `Model`. Building one plays the env for a few hundred steps, to check it.
+    """An env factory as a `Model`. Building one plays the env for about 1,500 steps, to check it.
 
     Args:
         n_jobs: As in joblib, where None defers to `joblib.parallel_config`.

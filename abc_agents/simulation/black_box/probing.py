@@ -15,6 +15,7 @@ from abc_envs.prior import Prior
 from abc_envs.spaces import random_actions, to_env_actions
 
 _EPISODES, _STEPS, _DRAWS = 3, 40, 32
+_LONG_EPISODE = 1001
 
 
 class Recording(NamedTuple):
@@ -123,8 +124,10 @@ def _trouble(runner: Runner, params: np.ndarray, recording: Recording) -> str | 
         ):
             return "its observation does not follow from its state"
     endings = np.flatnonzero(results[-1])
-    order = np.r_[np.random.default_rng(0).permutation(states.shape[1])[:40], endings, endings]
-    if not _close(_replayed(runner, params, states[:, order], actions[:, order]), results[:, order], 1e-2):
+    over_and_over = np.full(_LONG_EPISODE, results[-1].argmin())  # finds a clock that runs on by itself
+    order = np.r_[np.random.default_rng(0).permutation(states.shape[1])[:40], endings, endings, over_and_over]
+    replayed = _replayed(runner, params, states[:, order], actions[:, order])
+    if not np.allclose(replayed, results[:, order], 1e-6, 1e-2 * spread(results)[:, None], equal_nan=True):
         return "steps from a restored state did not repeat, so it keeps state or randomness elsewhere"
     return None
 

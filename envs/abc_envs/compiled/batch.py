@@ -52,7 +52,7 @@ class Batch:
     Attributes:
         fingerprint: Changes when the simulator's code does.
         noisy_steps: Whether `step` may use its noise, which many systems need only for `reset`.
-        slow: Whether `step` runs as plain Python.
+        slow: Whether any function runs as plain Python.
     """
 
     rewindable = True
@@ -87,8 +87,8 @@ class Batch:
         self._advance = self.kernel(kernels.advance, kernels.ADVANCE)
         self._reset = self.kernel(kernels.reset, kernels.MAP)
         self._observe = None if self.observes_state else self.kernel(kernels.observe, kernels.MAP)
-        self.slow = isinstance(self._advance, FunctionType)
-        self._check_repeatable()
+        self.slow = any(isinstance(k, FunctionType) for k in (self._advance, self._reset, self._observe))
+        self._check_behaviour()
 
     def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Start states, (state size, n), from params (parameters, n) and noise (noise size, n)."""
@@ -163,12 +163,28 @@ class Batch:
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.simulator, self.threads)
 
-    def _check_repeatable(self) -> None:
-        rng, params = np.random.default_rng(0), self.simulator.prior.median[:, None].repeat(64, axis=1)
-        noise, actions = (
-            rng.standard_normal((self.noise_size, 64)),
-            random_actions(self.action_space, 64, rng),
-        )
+    def compare_with_python(
+        self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray
+    ) -> None:
+        """Raise if a step differs in plain Python, as envs run it. Rounding may tip a few over a threshold."""
+        compiled = np.vstack(self.step(states, actions, params, noise))
+        python = np.empty_like(compiled)
+        advance = _bind(kernels.advance, self._python_system, self.fingerprint)
+        with np.errstate(all="ignore"):
+            advance(states, actions[None], params, noise[None], 1.0, python, 0, python.shape[1])
+        scale = np.fmax.reduce(np.abs(python), axis=1, keepdims=True)
+        differ = (np.abs(python - compiled) > 1e-6 * scale + 1e-12).any(axis=0)
+        if differ.mean() > 0.2:
+            i = differ.argmax()
+            raise SimulatorError(
+                f"From {states[:, i]}, the state, reward and ending are {python[:, i]} in Python but "
+                f"{compiled[:, i]} compiled. Look for a negative or large power of an integer."
+            )
+
+    def _check_behaviour(self) -> None:
+        rng = np.random.default_rng(0)
+        params, noise = self.simulator.prior.sample(64, rng), rng.standard_normal((self.noise_size, 64))
+        actions = random_actions(self.action_space, 64, rng)
 
         def run() -> np.ndarray:
             states, rewards, _ = self.step(self.reset(params, noise), actions, params, noise)
@@ -179,6 +195,9 @@ class Batch:
                 "The simulator gave two results for the same arguments. Take all randomness from `noise`, "
                 "with Simulator(noise=...) draws, keep all memory in `state`, and leave sensor noise out."
             )
+        self.compare_with_python(
+            self.reset(params, noise)[:, :16], actions[:, :16], params[:, :16], noise[:, :16]
+        )
 
     def _params(self, params: np.ndarray) -> np.ndarray:
         return _rows(params, len(self._example.params), "params")
