@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from abc_agents.inference.rejection import Rejection
-from abc_agents.inference.responses import Responses
+from abc_agents.inference.episodic.rejection import Rejection
+from abc_agents.inference.episodic.responses import Responses
+from abc_agents.inference.episodic.smc import SMC
+from abc_agents.inference.episodic.statistics import Phi, Statistic, Utility
 from abc_agents.inference.sampler import Sampler
-from abc_agents.inference.smc import SMC
-from abc_agents.inference.statistics import Phi, Statistic, Utility
-from abc_agents.inference.synthetic import SyntheticLikelihood
+from abc_agents.inference.synthetic.sampler import SyntheticLikelihood
 
 SAMPLERS: dict[str, Any] = {"synthetic": SyntheticLikelihood, "rejection": Rejection, "smc": SMC}
 """The samplers that `ABCThompson(sampler=...)` knows by name."""

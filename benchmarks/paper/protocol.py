@@ -10,8 +10,8 @@ import numpy as np
 
 from abc_agents import ABCThompson
 from abc_agents.inference import Phi, Rejection, Utility
+from abc_agents.inference.episodic.replay import recorded_steps
 from abc_agents.inference.history import Episode, History
-from abc_agents.inference.replay import recorded_steps
 from abc_agents.planning import LSPI, UCT
 from abc_agents.planning.lspi import Transitions
 from abc_agents.simulation.policy import Policy, RandomPolicy

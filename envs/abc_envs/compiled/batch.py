@@ -166,7 +166,7 @@ class Batch:
     def compare_with_python(
         self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray
     ) -> None:
-        """Raise if a step differs in plain Python, as envs run it. Rounding may tip a few over a threshold."""
+        """Raise if steps differ in plain Python, as envs run them. Rounding may tip a few over a limit."""
         compiled = np.vstack(self.step(states, actions, params, noise))
         python = np.empty_like(compiled)
         advance = _bind(kernels.advance, self._python_system, self.fingerprint)

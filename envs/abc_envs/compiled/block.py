@@ -44,7 +44,10 @@ def drain(work: np.ndarray, at: int, target: np.ndarray, first: int, count: int)
 
 
 def cells_of(work: np.ndarray) -> Any:
-    """What `read` and `write` take: compiled, a bare pointer, as reference counting stops vectorisation."""
+    """What `read` and `write` take: compiled, a bare pointer, as reference counting stops vectorisation.
+
+    Numba frees `work` after its last use, so a kernel must still use it, as in `drain`, after the pointer.
+    """
     return work
 
 

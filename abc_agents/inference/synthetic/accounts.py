@@ -15,9 +15,9 @@ from scipy import special
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History, thinned
-from abc_agents.inference.likelihood import Filtered, Replay
-from abc_agents.inference.modes import Allowance, Fit, OutOfBudgetError, Search
-from abc_agents.inference.scouting import scan, scout
+from abc_agents.inference.synthetic.likelihood import Filtered, Replay
+from abc_agents.inference.synthetic.modes import Allowance, Fit, OutOfBudgetError, Search
+from abc_agents.inference.synthetic.scouting import scan, scout
 from abc_agents.simulation.problem import Problem
 
 _SCOUTING_STEPS = 200

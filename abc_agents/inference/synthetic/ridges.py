@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import distance
 
-from abc_agents.inference.modes import Fit, Search
+from abc_agents.inference.synthetic.modes import Fit, Search
 
 _ROUNDS = 5
 _MOST_ANCHORS = 5

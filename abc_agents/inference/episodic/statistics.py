@@ -8,8 +8,8 @@ import numpy as np
 from numba import njit
 
 from abc_agents.codec import saveable
+from abc_agents.inference.episodic.replay import Steps
 from abc_agents.inference.history import History
-from abc_agents.inference.replay import Steps
 from abc_envs.spaces import ActionSpace
 
 Summariser = Callable[[Iterable[Steps], int], np.ndarray]

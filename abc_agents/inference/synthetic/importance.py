@@ -10,10 +10,10 @@ from scipy import special
 from scipy.spatial import distance
 
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.modes import Fit, Search
 from abc_agents.inference.particles import effective_size
-from abc_agents.inference.proposals import PRIOR_PRECISION, Proposal, laplace
-from abc_agents.inference.ridges import bend, is_curved, ridge_anchors, worst_expected
+from abc_agents.inference.synthetic.modes import Fit, Search
+from abc_agents.inference.synthetic.proposals import PRIOR_PRECISION, Proposal, laplace
+from abc_agents.inference.synthetic.ridges import bend, is_curved, ridge_anchors, worst_expected
 
 _ROUNDS = 6
 _HEAVY_TEMPERING = 0.2

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.modes import Fit, bounded_newton
 from abc_agents.inference.particles import effective_size
+from abc_agents.inference.synthetic.modes import Fit, bounded_newton
 
 PRIOR_PRECISION = 0.7
 """Of the Gaussian that stands in for the prior. It is on the wide side, as a proposal should be."""

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 
 from abc_agents.codec import saveable
-from abc_agents.inference.distances import euclidean, learned
-from abc_agents.inference.experiment import MISFIT, Experiment, Settings
+from abc_agents.inference.episodic.distances import euclidean, learned
+from abc_agents.inference.episodic.experiment import MISFIT, Experiment, Settings
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles
 from abc_agents.simulation.problem import Problem

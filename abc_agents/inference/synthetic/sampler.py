@@ -7,14 +7,14 @@ from typing import ClassVar
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.inference.accounts import Inquiry
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History, thinned, without_false_start
-from abc_agents.inference.importance import gaussian_draws, laplace_suffices, merged, weighted_draws
-from abc_agents.inference.misfit import Misfit, find_misfits
-from abc_agents.inference.modes import Allowance, Fit, OutOfBudgetError, Search
 from abc_agents.inference.particles import Particles, effective_size
-from abc_agents.inference.scouting import mend_outliers, roughness
+from abc_agents.inference.synthetic.accounts import Inquiry
+from abc_agents.inference.synthetic.importance import gaussian_draws, laplace_suffices, merged, weighted_draws
+from abc_agents.inference.synthetic.misfit import Misfit, find_misfits
+from abc_agents.inference.synthetic.modes import Allowance, Fit, OutOfBudgetError, Search
+from abc_agents.inference.synthetic.scouting import mend_outliers, roughness
 from abc_agents.simulation.conditioning import OUTLIER
 from abc_agents.simulation.problem import Problem
 
@@ -89,7 +89,7 @@ class SyntheticLikelihood:
             "misfit": float(bool(misfits)),
         }
         findings = "; ".join(misfit.finding for misfit in misfits)
-        warning = f"The simulator does not fit the data: {findings}. The posterior was widened by the size of that error."
+        warning = f"The simulator does not fit the data: {findings}. The posterior was widened for that."
         return Particles(
             coordinates.params(points),
             weights,

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.likelihood import Likelihood, Residuals
+from abc_agents.inference.synthetic.likelihood import Likelihood, Residuals
 from abc_agents.simulation.conditioning import OUTLIER
 
 _NUDGE = 1e-4

@@ -12,9 +12,9 @@ from gymnasium import spaces
 from numba import njit
 
 from abc_agents.codec import saveable
+from abc_agents.inference.episodic.replay import Steps, recorded_steps
+from abc_agents.inference.episodic.statistics import Summariser
 from abc_agents.inference.history import History
-from abc_agents.inference.replay import Steps, recorded_steps
-from abc_agents.inference.statistics import Summariser
 from abc_envs.spaces import ActionSpace
 
 _MOST_ROWS = 24  # of inputs and of outputs; more are reduced to their principal components

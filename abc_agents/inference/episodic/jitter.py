@@ -11,9 +11,9 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
+from abc_agents.inference.episodic.replay import Steps, recorded_steps
+from abc_agents.inference.episodic.responses import variables
 from abc_agents.inference.history import History
-from abc_agents.inference.replay import Steps, recorded_steps
-from abc_agents.inference.responses import variables
 from abc_agents.simulation.policy import Policy, Reads
 from abc_envs.spaces import ActionSpace
 

@@ -13,12 +13,12 @@ import numpy as np
 from scipy import special
 
 from abc_agents.codec import is_saveable
-from abc_agents.inference import replay
+from abc_agents.inference.episodic import replay
+from abc_agents.inference.episodic.jitter import JitteredPolicy, estimate_jitter, jittered
+from abc_agents.inference.episodic.responses import Responses
+from abc_agents.inference.episodic.statistics import FunctionOfHistory, Statistic
 from abc_agents.inference.history import History
-from abc_agents.inference.jitter import JitteredPolicy, estimate_jitter, jittered
-from abc_agents.inference.particles import Particles
-from abc_agents.inference.responses import Responses
-from abc_agents.inference.statistics import FunctionOfHistory, Statistic
+from abc_agents.inference.particles import Particles, effective_size
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
 
@@ -142,7 +142,7 @@ class Experiment:
             "simulations": self.simulations,
             "failed_simulations": self.failures,
             "tolerance": float(tolerance),
-            "effective_particles": float(1.0 / (weights @ weights)),
+            "effective_particles": round(effective_size(weights)),
             "misfit": float(MISFIT in warnings),
             "steps_compared": sum(map(len, self._history)),
         }

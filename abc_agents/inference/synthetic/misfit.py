@@ -7,7 +7,7 @@ from scipy import special
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History
-from abc_agents.inference.modes import Fit, bounded_newton
+from abc_agents.inference.synthetic.modes import Fit, bounded_newton
 from abc_agents.simulation.conditioning import OUTLIER
 
 _FALSE_ALARMS = 0.002
@@ -34,7 +34,7 @@ def _beyond_prior(fit: Fit, coordinates: Coordinates) -> list[Misfit]:
     low, high = coordinates.low - fit.point, coordinates.high - fit.point
     within, beyond = bounded_newton(curvature, gradient, low, high), -np.linalg.solve(curvature, gradient)
     gain = (beyond - within) @ curvature @ (beyond - within)
-    if gain < special.chdtri(1, _FALSE_ALARMS):
+    if gain < special.chdtri(1, _FALSE_ALARMS) * max(fit.overdispersion(), 1.0):
         return []
     slope = (gradient + curvature @ within) * np.sqrt(np.diag(np.linalg.inv(curvature)))
     wishes = [

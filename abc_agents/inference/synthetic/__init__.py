@@ -1,0 +1,1 @@
+"""The default sampler, a synthetic likelihood. `sampler.py` joins the parts."""
