@@ -167,3 +167,11 @@ def test_a_failed_save_leaves_the_earlier_file(saved, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         ABCThompson().save(tmp_path / "agent")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [saved]
+
+
+def test_format_1_of_bcr_actor_critic_opens_whole():
+    agent = BCRActorCritic.load(FIXTURES / "format_1_bcr_actor_critic")
+    assert (agent.num_timesteps, agent.seed, agent.pull_length) == (3000, 0, "episode")
+    assert (agent.best_policy, agent.summary().pulls.sum()) == (30, 16)
+    assert episode_return(agent, gym.make("CartPole-v1"), 0) == 381
+    assert agent.learn(gym.make("CartPole-v1"), 10, reset_num_timesteps=False).num_timesteps == 3010

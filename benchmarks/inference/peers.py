@@ -65,7 +65,7 @@ def transitions(data: Data) -> list[np.ndarray]:
 def replayer(data: Data) -> Callable[[np.ndarray], np.ndarray]:
     """From log parameters to one-step errors."""
     before, actions, after = transitions(data)
-    env = CartPoleVectorEnv(len(actions))
+    env: Any = CartPoleVectorEnv(len(actions))
 
     def errors(logs: np.ndarray) -> np.ndarray:
         with_physics(env, np.exp(logs)).reset(seed=0)

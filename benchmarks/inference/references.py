@@ -50,7 +50,7 @@ def linearised_widths(regime: Regime, truth: dict[str, float], episodes: list[Ep
         jacobian = (stacked[:, 1:] - stacked[:, :1]) / (nudge * regime.sensor_noise)
         start_prior = np.c_[np.zeros((size, len(rows))), np.diag(1 / start_sd)]
         # The start state is integrated out by putting its columns first in a QR factorisation.
-        root = np.linalg.qr(np.roll(np.vstack([jacobian, start_prior]), size, axis=1), mode="r")[size:, size:]
+        root = np.linalg.qr(np.roll(np.vstack([jacobian, start_prior]), size, axis=1)).R[size:, size:]
         precision += root.T @ root
     return 2 * 1.645 * np.sqrt(np.diag(np.linalg.inv(precision)))
 

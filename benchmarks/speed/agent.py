@@ -77,7 +77,7 @@ def usual_size(task: str) -> dict[str, Any]:
 def main() -> None:
     results = {task: usual_size(task) for task in TASKS}
     for task in "CartPole-v1", "Pendulum-v1":
-        results[f"{task}, by real steps"] = {n: fresh_process(task, n) for n in (1000, 10_000, 100_000)}
+        results[f"{task}, by real steps"] = {str(n): fresh_process(task, n) for n in (1000, 10_000, 100_000)}
     report("speed_agent", results)
 
 

@@ -53,7 +53,7 @@ def gymnax_rate(task: str) -> float:
     env, params = gymnax.make(task)
     key = jax.random.key(0)
     starts = jax.vmap(env.reset_env, (0, None))(jax.random.split(key, PARTICLES), params)[1]
-    actions = np.stack([to_env_actions(MODELS[task].action_space, step) for step in some_actions(task)])
+    actions: Any = np.stack([to_env_actions(MODELS[task].action_space, step) for step in some_actions(task)])
     actions = jax.numpy.asarray(actions)
 
     def step(carried: Any, action: Any) -> tuple[Any, None]:

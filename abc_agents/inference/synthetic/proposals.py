@@ -67,5 +67,5 @@ def laplace(fit: Fit, coordinates: Coordinates, power: float) -> Proposal:
     # Against one of the prior's limits, the density falls off at the rate of the slope that is left.
     slope = gradient + precision @ step
     values, axes = np.linalg.eigh(precision + np.diag(slope**2 / 2))
-    root = np.linalg.qr((axes / np.sqrt(np.maximum(values, PRIOR_PRECISION))).T, mode="r").T
+    root = np.linalg.qr((axes / np.sqrt(np.maximum(values, PRIOR_PRECISION))).T).R.T
     return Proposal(fit.point + step, root * np.sign(np.diag(root)))
