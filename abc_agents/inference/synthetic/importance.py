@@ -58,7 +58,7 @@ def weighted_draws(
     anchors = peaks
     if curved and thorough:
         centre, root = laplace(best, coordinates, power)
-        far_and_wide = centre[:, None] + root @ rng.uniform(-2.0, 2.0, pilot.shape)
+        far_and_wide = centre[:, None] + root @ rng.uniform(-2.0, 2.0, (len(pilot), 128))
         anchors = ridge_anchors(search, peaks, power, np.hstack([pilot, far_and_wide]))
     sites = np.column_stack([anchor.point for anchor in anchors])
     each = max(n // len(anchors), min(n, 96)) if not curved else min(n, 128)

@@ -100,7 +100,10 @@ def _curvature(problem: Problem) -> np.ndarray:
     bend = wrap_angles(left + right - 2 * middle, problem.sensors.angle_channels)
     # For a smooth reward, 12 medians are the 98% quantile. A rare jump, as at a goal, must not count.
     reward_bend = 12 * np.nanmedian(np.abs(mirrored.rewards + shaken.rewards - 2 * calm.rewards))
-    return np.r_[reward_bend, np.nanquantile(np.abs(bend), 0.98, axis=1)]
+    # The liveliest models bend far more. Allow for them where other channels can make up for it.
+    return np.r_[
+        reward_bend, np.nanquantile(np.abs(bend), 0.98, axis=1) * (10 if problem.sensors.complete else 1)
+    ]
 
 
 def step_seconds(problem: Problem) -> float:

@@ -6,8 +6,8 @@ from scipy.spatial import distance
 from abc_agents.inference.synthetic.modes import Fit, Search
 
 _ROUNDS = 5
-_MOST_ANCHORS = 5
-_ANCHOR_GAP = 0.7  # in standard deviations of the prior
+_MOST_ANCHORS = 8
+_ANCHOR_GAP = 0.6  # in standard deviations of the prior
 
 
 def worst_expected(fit: Fit, power: float, points: np.ndarray) -> np.ndarray:
