@@ -14,7 +14,7 @@ from abc_agents.inference.posterior import Posterior
 from abc_envs import SimulatorEnv
 from abc_envs.hidden import make_with_physics
 from benchmarks.inference.regimes import MISSPECIFIED, WELL_SPECIFIED
-from tests.systems import SPRING, SPRING_POSITION, SPRING_TRUTH, record, simulator_of, spring_log
+from tests.systems import SPRING, SPRING_POSITION, SPRING_TRUTH, count_reset, record, simulator_of, spring_log
 
 pytestmark = pytest.mark.filterwarnings("error::abc_agents.PosteriorWarning")
 
@@ -275,3 +275,16 @@ def test_a_glitch_in_the_first_row_and_a_large_offset():
         pressure.append(pressure[-1] + 0.1 * (101_325 - pressure[-1]) + 2 * push)
     agent = ABCThompson(simulator=ROOM, prior={"outside": 101_325}, seed=0).observe(pressure, pushes)
     assert agent.posterior.interval()["k"] == pytest.approx((0.1, 0.1), rel=0.01)
+
+
+def speed_limited_step(state, action, p, noise):
+    return (min(state[0] + 0.1 * action[0] + 0.01 * noise[0], p.limit),), 0.0, False
+
+
+def test_a_limit_met_only_now_and_then_is_found():
+    simulator = simulator_of(speed_limited_step, {"limit": stats.uniform(0, 10)}, reset=count_reset)
+    limit = 0.8 * float(record(SimulatorEnv(simulator, limit=10.0), 400, seed=2)[0].max())
+    observations, actions, _, _ = record(SimulatorEnv(simulator, limit=limit), 400, seed=2)
+    assert 0 < np.sum(observations == np.float32(limit)) < 40
+    posterior = ABCThompson(simulator=simulator, seed=0).observe(observations, actions).posterior
+    assert posterior.interval()["limit"] == pytest.approx((limit, limit), abs=0.005)

@@ -126,12 +126,12 @@ class SyntheticLikelihood:
 
 def _trust(fit: Fit, steps: int, step_errors: bool, misfits: list[Misfit], roughness: float) -> float:
     """The power to which the likelihood is raised. Each reason for doubt lowers it."""
-    power = 1 / max(1 / _POWER, fit.overdispersion())
+    power = 1 / np.clip(fit.overdispersion(), 1 / _POWER, 8.0) / (1.0 + min(2 * roughness, 5.0))
+    # A systematic error could as well have been absorbed by the parameters. It also shows as the two
+    # signs above, so it does not count on top of them.
+    power = min(power, _POWER / (1.0 + sum(misfit.size for misfit in misfits)))
     if step_errors:  # taken to be independent between steps and variables, which they rarely quite are
         power *= 0.6
     # Noise levels are estimates too, which matters while steps are few.
     spare = max(steps - len(fit.point), 1)
-    power *= spare / (spare + 3)
-    # A systematic error could as well have been absorbed by the parameters, so it sets their doubt.
-    power /= 1.0 + sum(misfit.size for misfit in misfits)
-    return power / (1.0 + min(2 * roughness, 5.0))
+    return float(power * spare / (spare + 3))

@@ -9,7 +9,7 @@ from abc_agents.simulation.conditioning import OUTLIER
 
 _OFFSETS = np.geomspace(3e-4, 3.0, 14)  # in standard deviations of the prior
 _MARKS = 12
-_FLAT = 2.0  # nats
+_FLAT, _GAIN = 2.0, 3.0  # nats: a rise that is no wall, and a fall worth climbing from
 
 
 def scout(
@@ -54,18 +54,43 @@ def scan(search: Search, fits: list[Fit], budget: float) -> list[Fit]:
         best = fits[0]
         here = best.point[:, None]
         values = np.sort(coordinates.clip(np.hstack([marks, here - _OFFSETS, here, here + _OFFSETS])))
-        points = np.tile(here[..., None], (1, *values.shape))
-        points[np.arange(size), np.arange(size)] = values
-        rise = (
-            search.residuals(points.reshape(size, -1), best.levels).loss().reshape(values.shape) - best.loss
-        )
+        rise = _rise(search, best, values)
+        if rise.min() > -_GAIN:
+            values, rise = _zoomed_on_walls(search, best, values, rise)
         row, column = np.unravel_index((rise + 0.5 * (values**2 - here**2)).argmin(), rise.shape)
-        if rise[row, column] > -1.5 * _FLAT:
+        if rise[row, column] > -_GAIN:
             return [_centred_on_plateaus(search, best, values, rise), *fits[1:]]
-        fits = search.climb(
-            [(points[:, row, column], best.levels), *((f.point, f.levels) for f in fits[:3])], 20
-        )
+        start = np.where(np.arange(size) == row, values[row, column], best.point)
+        fits = search.climb([(start, best.levels), *((f.point, f.levels) for f in fits[:3])], 20)
     return fits
+
+
+def _rise(search: Search, fit: Fit, values: np.ndarray, rows: np.ndarray | None = None) -> np.ndarray:
+    """How much the loss grows when one coordinate at a time takes the values in its row."""
+    rows = np.arange(len(values)) if rows is None else rows
+    points = np.tile(fit.point[:, None, None], (1, *values.shape))
+    points[rows, np.arange(len(rows))] = values
+    return (
+        search.residuals(points.reshape(len(points), -1), fit.levels).loss().reshape(values.shape) - fit.loss
+    )
+
+
+def _zoomed_on_walls(
+    search: Search, fit: Fit, values: np.ndarray, rise: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The scan with more values where a plateau ends. A limit that was met lies in a narrow dip just there."""
+    level = np.abs(rise) < 1e-6
+    rows, gaps = np.nonzero((level[:, 1:] != level[:, :-1]) & (np.diff(values) > 0.02))
+    if not len(rows):
+        return values, rise
+    finer = np.linspace(values[rows, gaps], values[rows, gaps + 1], _MARKS + 2, axis=1)[:, 1:-1]
+    # Rows that have no wall are padded with the fit itself.
+    more, more_rise = np.tile(fit.point[:, None], finer.size), np.zeros((len(values), finer.size))
+    columns = np.arange(finer.size).reshape(finer.shape)
+    more[rows[:, None], columns], more_rise[rows[:, None], columns] = finer, _rise(search, fit, finer, rows)
+    values, rise = np.hstack([values, more]), np.hstack([rise, more_rise])
+    order = values.argsort(axis=1)
+    return np.take_along_axis(values, order, 1), np.take_along_axis(rise, order, 1)
 
 
 def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.ndarray) -> Fit:
