@@ -78,7 +78,7 @@ def _rise(search: Search, fit: Fit, values: np.ndarray, rows: np.ndarray | None 
 def _zoomed_on_walls(
     search: Search, fit: Fit, values: np.ndarray, rise: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The scan with more values where a plateau ends. A limit that was met lies in a narrow dip just there."""
+    """The scan with more values where a plateau ends. A limit that was met lies in a narrow dip there."""
     level = np.abs(rise) < 1e-6
     rows, gaps = np.nonzero((level[:, 1:] != level[:, :-1]) & (np.diff(values) > 0.02))
     if not len(rows):
