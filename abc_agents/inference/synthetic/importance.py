@@ -41,7 +41,7 @@ def laplace_suffices(search: Search, fit: Fit, power: float, rng: np.random.Gene
     """Whether a few draws from the Laplace approximation fit as well as it says they should."""
     points, weights, _ = gaussian_draws(search, fit, power, 64, rng)
     points = points[:, rng.choice(len(weights), 16, p=weights)]
-    return bool(np.sum(search.residuals(points, fit.levels).loss() > worst_expected(fit, power, points)) <= 2)
+    return bool(np.sum(search.loss(points, fit.levels) > worst_expected(fit, power, points)) <= 2)
 
 
 def weighted_draws(
@@ -105,7 +105,7 @@ def _cell_draws(
             points, loss, log_stretch = bend(search, anchor, power, straight)
         else:
             points, log_stretch = coordinates.clip(straight), np.zeros(n)
-            loss = search.residuals(points, anchor.levels).loss()
+            loss = search.loss(points, anchor.levels)
         log_weights = coordinates.log_prior(points) - power * loss - log_proposal + log_stretch
         # Draws that do not count still show the proposal the way, if too few others do.
         stray = ~owned(points, 0.0)

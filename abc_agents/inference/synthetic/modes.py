@@ -3,6 +3,7 @@
 The prior enters as a unit Gaussian within its limits. Importance sampling puts the true one back.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +14,7 @@ from abc_agents.inference.synthetic.likelihood import Likelihood, Residuals
 from abc_agents.simulation.conditioning import OUTLIER
 
 _NUDGE = 1e-4
+_READINGS_AT_ONCE = 2_000_000
 _CONVERGED = 0.1  # nats
 
 
@@ -88,10 +90,17 @@ class Search:
     allowance: Allowance
     nudge: float
 
-    def residuals(self, points: np.ndarray, levels: np.ndarray) -> Residuals:
-        """At many points, (unknown, n), with the same levels."""
-        levels = np.repeat(levels[:, None], points.shape[1], axis=1)
-        return self._run(points, levels)
+    def residuals(self, points: np.ndarray, levels: np.ndarray) -> Iterator[Residuals]:
+        """At many points, (unknown, n), with the same levels: a few at a time, to bound the memory."""
+        readings = sum(episode.observations.size + 2 * len(episode) for episode in self.likelihood.history)
+        width = max(_READINGS_AT_ONCE // readings, 16)
+        for first in range(0, points.shape[1], width):
+            some = points[:, first : first + width]
+            yield self._run(some, np.repeat(levels[:, None], some.shape[1], axis=1))
+
+    def loss(self, points: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        """The negative log-likelihood of each point."""
+        return np.concatenate([residuals.loss() for residuals in self.residuals(points, levels)])
 
     def _run(self, points: np.ndarray, levels: np.ndarray) -> Residuals:
         self.allowance.spend(points.shape[1] * self.likelihood.steps)

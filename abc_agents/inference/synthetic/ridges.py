@@ -20,7 +20,7 @@ def worst_expected(fit: Fit, power: float, points: np.ndarray) -> np.ndarray:
 def is_curved(search: Search, fit: Fit, power: float, points: np.ndarray) -> bool:
     """Whether many of these draws fit far worse than expected, until they are bent."""
     limit = worst_expected(fit, power, points)
-    if np.mean(astray := search.residuals(points, fit.levels).loss() > limit) < 0.1:
+    if np.mean(astray := search.loss(points, fit.levels) > limit) < 0.1:
         return False
     mended = bend(search, fit, power, points[:, astray], measure=False)[1] < limit[astray]
     return bool(mended.sum() > 0.05 * len(astray))
@@ -61,11 +61,13 @@ def bend(
 
     def straighten(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The move's inverse, as rows, and the loss."""
-        residuals = search.residuals(points, fit.levels)
-        change = gain @ residuals.errors.reshape(-1, points.shape[1]) - gain @ fit.residuals.errors.reshape(
-            -1, 1
-        )
-        return (points + change - response @ (points - fit.point[:, None])).T, residuals.loss()
+        parts = [
+            (gain @ residuals.errors.reshape(gain.shape[1], -1), residuals.loss())
+            for residuals in search.residuals(points, fit.levels)
+        ]
+        moved, loss = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
+        change = moved - gain @ fit.residuals.errors.reshape(-1, 1)
+        return (points + change - response @ (points - fit.point[:, None])).T, loss
 
     points, inverse = straight.clip(low, high), np.tile(np.eye(size), (n, 1, 1))
     reached, loss = straighten(points)

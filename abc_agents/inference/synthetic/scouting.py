@@ -27,7 +27,7 @@ def scout(
     lanes = int(budget / likelihood.cost)
     candidates = candidates[:, : max(lanes, 8)]
     levels = np.maximum(likelihood.ceiling - 4.0, likelihood.floor)  # noise that forgives a bad guess
-    loss = search.residuals(candidates, levels).loss()
+    loss = search.loss(candidates, levels)
     failed = float(np.mean(np.isinf(loss)))
     loss[0] = -np.inf
     starts = [(candidates[:, i], levels) for i in np.argsort(loss)]
@@ -70,9 +70,7 @@ def _rise(search: Search, fit: Fit, values: np.ndarray, rows: np.ndarray | None 
     rows = np.arange(len(values)) if rows is None else rows
     points = np.tile(fit.point[:, None, None], (1, *values.shape))
     points[rows, np.arange(len(rows))] = values
-    return (
-        search.residuals(points.reshape(len(points), -1), fit.levels).loss().reshape(values.shape) - fit.loss
-    )
+    return search.loss(points.reshape(len(points), -1), fit.levels).reshape(values.shape) - fit.loss
 
 
 def _zoomed_on_walls(
@@ -126,7 +124,7 @@ def roughness(search: Search, fit: Fit, budget: float) -> float:
     values, axes = np.linalg.eigh(fit.information[:size, :size] + 100.0 * np.eye(size))
     rays = np.hstack([axes, -axes]) / np.sqrt(np.tile(np.maximum(values, 100.0), 2))
     points = search.coordinates.clip(fit.point[:, None] + (rays[..., None] * distances).reshape(size, -1))
-    loss = np.minimum(search.residuals(points, fit.levels).loss(), fit.loss + 30.0).reshape(2 * size, -1)
+    loss = np.minimum(search.loss(points, fit.levels), fit.loss + 30.0).reshape(2 * size, -1)
     loss[:, :2] = loss[:, :2].min(axis=1, keepdims=True)  # the peak need not be exact
     return float((np.maximum.accumulate(loss, axis=1) - loss).max())
 
