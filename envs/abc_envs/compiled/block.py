@@ -17,6 +17,14 @@ _INLINED = {"forceinline": True}
 
 
 @njit(nogil=True, cache=True)
+def new_block(size: int) -> np.ndarray:
+    """A work array that starts on a cache line. Vector loads that straddle two cost a third of the speed."""
+    room = np.empty(size + 8)
+    skip = -(np.intp(room.ctypes.data) // 8) % 8
+    return room[skip : skip + size]
+
+
+@njit(nogil=True, cache=True)
 def fill(work: np.ndarray, at: int, source: np.ndarray, first: int, count: int) -> None:
     """Copy `count` columns of `source` into the rows from `at` on. A narrow source repeats."""
     rows, width = source.shape

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from abc_envs.compiled.block import BLOCK, cells_of, drain, fill, read, write
+from abc_envs.compiled.block import BLOCK, cells_of, drain, fill, new_block, read, write
 
 system: Any = None
 """In each copy: one simulator's functions, an example of each argument, and where each lies in a block."""
@@ -29,7 +29,7 @@ def advance(
     last: int,
 ) -> None:
     """Take `len(actions)` steps. `out` gets the state, the discounted return and whether it terminated."""
-    work = np.empty(system.block_size)
+    work = new_block(system.block_size)
     cells = cells_of(work)
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
@@ -57,7 +57,7 @@ def advance(
 
 def reset(params: np.ndarray, noise: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
     """`out` gets start states."""
-    work = np.empty(system.block_size)
+    work = new_block(system.block_size)
     cells = cells_of(work)
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
@@ -74,7 +74,7 @@ def reset(params: np.ndarray, noise: np.ndarray, out: np.ndarray, first: int, la
 
 def observe(states: np.ndarray, params: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
     """`out` gets observations."""
-    work = np.empty(system.block_size)
+    work = new_block(system.block_size)
     cells = cells_of(work)
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
