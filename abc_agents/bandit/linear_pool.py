@@ -10,7 +10,7 @@ from gymnasium import spaces
 from numba import njit
 
 from abc_agents.bandit.belief import put_row
-from abc_agents.bandit.pool import State, Stretch, check_spaces
+from abc_agents.bandit.pool import State, Stretch, check_pool_size, check_spaces
 from abc_agents.codec import saveable
 from abc_envs.spaces import size
 
@@ -42,6 +42,7 @@ class LinearPool:
             int(space.n) if isinstance(space, spaces.Discrete) else size(space)
             for space in (observation_space, action_space)
         )
+        check_pool_size(outputs, 32 * outputs * (inputs + 1))  # it grows to 32 levers with weights
         weights = np.zeros((int(isinstance(action_space, spaces.Box)), outputs, inputs + 1))
         return cls(observation_space, action_space, weights, np.zeros((3, inputs)))
 

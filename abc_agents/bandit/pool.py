@@ -7,6 +7,7 @@ from gymnasium import spaces
 from numba import njit
 
 _HUGE = 1e30  # some envs write float32's largest number where they mean "no bound"
+MAX_LEVERS, MAX_WEIGHTS = 100_000, 100_000_000
 
 State = tuple[np.ndarray, ...] | None
 """One policy's memory in a batch of envs, as SB3's `predict` passes it."""
@@ -66,3 +67,12 @@ def _stretch(outputs: np.ndarray, table: np.ndarray) -> np.ndarray:
         middle, reach, low, high = table[:, i]
         actions[env, i] = min(max(middle + reach * outputs[env, i], low), high)
     return actions
+
+
+def check_pool_size(levers: int, weights: int) -> None:
+    """Refuse a generated pool that is too large, before any of it is allocated."""
+    if levers > MAX_LEVERS or weights > MAX_WEIGHTS:
+        raise ValueError(
+            f"A generated pool can have {MAX_LEVERS:,} levers and {MAX_WEIGHTS:,} weights, "
+            f"but this one needs {levers:,} and {weights:,}."
+        )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.bandit.pool import State, Stretch, check_spaces
+from abc_agents.bandit.pool import State, Stretch, check_pool_size, check_spaces
 from abc_agents.codec import saveable
 from abc_envs.sigmoid.plant import check_count
 from abc_envs.sigmoid.policies import PolicyBatch, draw_policies, respond
@@ -38,6 +38,8 @@ class SigmoidPolicies:
         check_spaces("SigmoidPolicies", observation_space, action_space, spaces.Box)
         if not action_space.is_bounded():
             raise ValueError(f"SigmoidPolicies needs bounds on the actions, and {action_space} lacks them.")
+        outputs = size(action_space) + self.state_size
+        check_pool_size(self.count, self.count * outputs * (outputs + size(observation_space)))
         theta = draw_policies(self.count, size(action_space), size(observation_space), self.state_size, rng)
         return SigmoidPool(theta, action_space)
 

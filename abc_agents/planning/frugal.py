@@ -40,5 +40,6 @@ def frugal_method(problem: Problem, params: np.ndarray, quick: bool) -> Planner:
     if pay.flat or pay.winnable:
         return SearchPlanner(branches=900)
     if isinstance(model.action_space, spaces.Box) and not pay.perilous:
-        return ILQRPlanner(lookahead=60, iterations=16, explore=False)
+        # A policy has no clock, and on average half the episode is left.
+        return ILQRPlanner(lookahead=min(60, max(problem.horizon // 2, 2)), iterations=16, explore=False)
     return ShootingPlanner(lookahead=48, population=32, generations=8, cases=1)

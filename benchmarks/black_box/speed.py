@@ -22,7 +22,7 @@ def learning(simulator: EnvSimulator, steps: int) -> dict[str, float]:
 
 
 def two_workers() -> dict[str, Any]:
-    """One fit to two LunarLander episodes, on one process and on two. Starting the workers counts."""
+    """Fits to two LunarLander episodes and then three, on one process and on two."""
     simulator = lunar_lander()
     env, _ = hidden(simulator, 0)
     agents = [ABCThompson(env, simulator=simulator, n_jobs=n_jobs, seed=0) for n_jobs in (1, 2)]
@@ -40,8 +40,17 @@ def two_workers() -> dict[str, Any]:
     def fit(agent: ABCThompson) -> tuple[np.ndarray, float]:
         return timed(lambda: agent.posterior.particles.values, time.perf_counter)
 
-    (alone, slow), (shared, fast) = map(fit, agents)
-    return {"seconds": [slow, fast], "speed_up": slow / fast, "same_result": np.array_equal(alone, shared)}
+    results = {}
+    for name in "first fit, which starts the workers", "later fit":
+        (alone, slow), (shared, fast) = map(fit, agents)
+        results[name] = {
+            "seconds": [slow, fast],
+            "speed_up": slow / fast,
+            "same": np.array_equal(alone, shared),
+        }
+        for agent in agents:
+            agent.observe(observations, actions, rewards, terminated=True)
+    return results
 
 
 if __name__ == "__main__":
