@@ -218,5 +218,5 @@ def test_a_loaded_agent_goes_on_as_the_saved_one_would(kind, tmp_path):
 
 
 def test_an_absurd_number_of_actions_is_refused_at_once(kind):
-    with pytest.raises(ValueError, match="can have 100?,000"):
+    with pytest.raises(ValueError, match=r"can have 100?,000"):
         on_counter(kind, Counter(spaces.Discrete(10**10)))
