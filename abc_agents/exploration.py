@@ -10,11 +10,12 @@ from abc_agents.inference.particles import Particles
 from abc_agents.planning import Planner
 from abc_agents.planning.freezing import freeze
 from abc_agents.real_env import Step
-from abc_agents.simulation.controller import Controller, Memory, alike
+from abc_agents.simulation.controller import Controller, Memory, alike, disagreement
 from abc_agents.simulation.problem import Problem
 
 _FIRST_REDRAW = 8  # steps
 _RULED_OUT = 30.0  # accumulated surprise beyond the expected
+_RESTLESS_STEPS = 10
 _CATCH_UP = 30  # steps replayed to a new controller's filter
 
 
@@ -91,6 +92,7 @@ class Explorer:
     fitted_at: int = 0
     runs: dict[int, Run] = field(default_factory=dict)
     _latest: Controller | None = None
+    _restless: bool = False
 
     def act(
         self,
@@ -105,18 +107,23 @@ class Explorer:
         if stale or len(self.runs) < len(observations):
             if self.particles is None or total_steps > (1.1 if stale else 1.25) * self.fitted_at:
                 self.particles, self.fitted_at = refit(), total_steps
+                self._restless = not self.frozen and _rewards_in_doubt(self.problem, self.particles)
             controller = self._draw(self.particles, rng)
             for run in stale:
                 run.switch(controller, total_steps)
             for env, start in enumerate(starts):
                 self.runs.setdefault(env, Run(controller, total_steps, bool(start)))
+        elif self._restless and self.particles and len(self.runs[0].steps) % _RESTLESS_STEPS == 0:
+            controller = self._draw(self.particles, rng)
+            for run in self.runs.values():
+                run.switch(controller, run.drawn_at)
         return np.hstack(
             [self.runs[env].act(observation, rng) for env, observation in enumerate(observations)]
         )
 
     def adopt(self, particles: Particles | None, fitted_at: int) -> None:
         """Draw from this posterior from now on, and plan afresh, as a loaded agent must."""
-        self.particles, self.fitted_at, self._latest = particles, fitted_at, None
+        self.particles, self.fitted_at, self._latest, self._restless = particles, fitted_at, None, False
 
     def episodes(self) -> History:
         """The episodes in progress."""
@@ -138,3 +145,14 @@ class Explorer:
         noise = particles.sensor_noise, particles.state_noise
         self._latest = Controller(self.problem, policy, params, *noise, watchful=not self.frozen)
         return self._latest
+
+
+def _rewards_in_doubt(problem: Problem, particles: Particles) -> bool:
+    """Whether draws agree on the dynamics but not on the rewards, as when a set point is unknown.
+
+    Each draw then shows the reward at just the place where it comes to rest, so many draws are needed.
+    """
+    if problem.model.slow:
+        return False
+    *states, reward = disagreement(problem, particles.draw(8, np.random.default_rng(0)))
+    return bool(reward > max(0.05, 10 * max(states)))

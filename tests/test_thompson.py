@@ -204,3 +204,16 @@ def test_the_command_prints_truth_and_returns_and_saves_a_figure(tmp_path, capsy
     assert "truth" in printed
     assert default < learned == pytest.approx(true, rel=0.03)
     assert (tmp_path / "demo.png").read_bytes().startswith(b"\x89PNG")
+
+
+def set_point_step(state, action, p, noise):
+    return (0.2 * state[0] + action[0],), -((state[0] - p.goal) ** 2) + 0.3 * noise[0], False
+
+
+def test_an_unknown_set_point_is_explored_by_many_draws():
+    simulator = simulator_of(set_point_step, {"goal": stats.uniform(-1, 2)})
+    (episode,) = (
+        ABCThompson(simulator=simulator, seed=0).learn(SimulatorEnv(simulator, goal=0.4), 128).history
+    )
+    moves = np.abs(np.diff(episode.observations[66:, 0])) > 0.01  # after the data last doubled
+    assert moves.sum() >= 4

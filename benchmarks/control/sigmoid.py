@@ -1,6 +1,7 @@
 """ABCThompson on the 20-variable sigmoid plant after 500 real steps, beside the best constant action."""
 
 import gymnasium as gym
+from joblib import Parallel, delayed
 
 from abc_agents import ABCThompson
 from abc_agents.cli import episode_return
@@ -24,4 +25,5 @@ def run(instance: int) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    report("control_sigmoid", {f"instance {instance}": run(instance) for instance in range(INSTANCES)})
+    runs = Parallel(2)(delayed(run)(instance) for instance in range(INSTANCES))
+    report("control_sigmoid", {f"instance {instance}": result for instance, result in enumerate(runs)})
