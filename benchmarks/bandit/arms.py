@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from abc_agents import BCRActorCritic, GaussianCritic
-from benchmarks.bandit.common import GaussianArms, Recorded, estimate, parser, report
+from benchmarks.bandit.common import GaussianArms, Recorded, estimate, parser
+from benchmarks.recording import report
 
 ARMS, PULLS = 300, 5000
 
@@ -33,7 +34,7 @@ def main() -> None:
     results = {
         name: estimate([regret(seed, **kwargs) for seed in range(runs)]) for name, kwargs in players.items()
     }
-    report("arms", {"runs": runs, **results})
+    report("bandit_arms", {"runs": runs, **results})
 
 
 if __name__ == "__main__":

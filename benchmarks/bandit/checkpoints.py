@@ -16,8 +16,9 @@ from stable_baselines3.common.callbacks import ConvertCallback, StopTrainingOnMa
 from abc_agents import BCRActorCritic
 from abc_envs import MODELS, Simulator, SimulatorEnv
 from abc_envs.vector_env import SimulatorVectorEnv
-from benchmarks.bandit.common import episode_returns, estimate, parser, report
+from benchmarks.bandit.common import episode_returns, estimate, parser
 from benchmarks.bandit.zoo import SETTINGS, Actor, checkpoints
+from benchmarks.recording import report
 
 EPISODES, EARLY, SAMPLES = 150, 30, 50
 
@@ -100,7 +101,7 @@ def main() -> None:
             actors = checkpoints(task, args.cache or Path(scratch))
         rows = [regrets(task, actors, seed) for seed in range(args.runs)]
         results = {name: estimate([row[name] for row in rows]) for name in rows[0]}
-        report(f"checkpoints_{task}", {"runs": args.runs, **results})
+        report(f"bandit_checkpoints_{task}", {"runs": args.runs, **results})
 
 
 if __name__ == "__main__":

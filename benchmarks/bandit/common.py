@@ -1,7 +1,6 @@
 """What the benchmarks of BCRActorCritic share."""
 
 import argparse
-import json
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -69,12 +68,3 @@ def estimate(values: ArrayLike) -> dict[str, float]:
     values = np.asarray(values, dtype=float)
     error = values.std(ddof=1) / np.sqrt(len(values))
     return {"mean": float(f"{values.mean():.5g}"), "error": float(f"{error:.2g}")}
-
-
-def report(name: str, results: dict[str, Any]) -> None:
-    """Print `results`, and write them to benchmarks/results/."""
-    for key, value in results.items():
-        print(f"{key}: {value}")
-    path = ROOT / "benchmarks" / "results" / f"bandit_{name}.json"
-    path.parent.mkdir(exist_ok=True)
-    path.write_text(json.dumps(results, indent=1) + "\n")

@@ -8,7 +8,8 @@ from scipy.optimize import minimize
 
 from abc_agents import BCRActorCritic, GaussianCritic, SigmoidPolicies
 from abc_envs.sigmoid.plant import Plant, advance
-from benchmarks.bandit.common import POMDP, Recorded, episode_returns, estimate, parser, report
+from benchmarks.bandit.common import POMDP, Recorded, episode_returns, estimate, parser
+from benchmarks.recording import report
 
 GOALS = {"CartPole-v1": (475, 7000), "Acrobot-v1": (-100, 14_000)}  # the return, and the budget
 CHECK_EVERY, CHECK_EPISODES = 1000, 20
@@ -88,7 +89,7 @@ def main() -> None:
             "runs that met it": int(np.isfinite(steps).sum()),
             "median final return": float(np.median(final).round(1)),
         }
-    report("control", {"runs": runs, **results})
+    report("bandit_control", {"runs": runs, **results})
 
 
 if __name__ == "__main__":

@@ -7,7 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from abc_agents import BCRActorCritic, GaussianCritic
-from benchmarks.bandit.common import BANDIT, ROOT, Recorded, estimate, parser, report
+from benchmarks.bandit.common import BANDIT, ROOT, Recorded, estimate, parser
+from benchmarks.recording import report
 
 STEPS = 5000
 # The env's noise has sd 0.1. The paper leaves the prior open; this is about how h is spread.
@@ -43,7 +44,7 @@ def main() -> None:
     results["last 500 steps"] = estimate(rewards[:, -500:].mean(axis=1))
     results["best lever"] = estimate(means.max(axis=1))
     results["random lever"] = estimate(means.mean(axis=1))
-    report("figure2", {"runs": runs, **results})
+    report("bandit_figure2", {"runs": runs, **results})
 
 
 if __name__ == "__main__":

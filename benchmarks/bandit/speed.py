@@ -11,7 +11,8 @@ import torch
 from stable_baselines3 import PPO
 
 from abc_agents import BCRActorCritic, GaussianCritic, SigmoidPolicies
-from benchmarks.bandit.common import POMDP, GaussianArms, parser, report
+from benchmarks.bandit.common import POMDP, GaussianArms, parser
+from benchmarks.recording import report
 
 LEVERS = 100, 300, 1000, 3000, 10_000
 
@@ -51,7 +52,7 @@ def main() -> None:
     for name, make in ("Algorithm 1", algorithm_1), ("the default critic", default_critic):
         costs = {levers: seconds_per_step(partial(make, levers), 1000, runs) for levers in LEVERS}
         results[f"microseconds per step of {name}, by levers"] = {k: round(1e6 * v) for k, v in costs.items()}
-    report("speed", results)
+    report("bandit_speed", results)
 
 
 if __name__ == "__main__":

@@ -6,16 +6,11 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from abc_agents import ABCThompson
-from abc_agents.cli import episode_return
 from benchmarks.black_box.tasks import hidden, mujoco_task, pendulum
+from benchmarks.control.returns import mean_return
 from benchmarks.recording import RESULTS, report
-
-
-def mean_return(agent: Any, env: gym.Env, episodes: int) -> float:
-    return float(np.mean([episode_return(agent, env, 1000 + episode) for episode in range(episodes)]))
 
 
 def pendulum_against_bundled(seed: int) -> dict[str, float]:
