@@ -32,10 +32,6 @@ class Episode:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def first(self, steps: int) -> "Episode":
-        """The episode cut off after at most `steps` steps."""
-        return self.part(0, steps)
-
     def part(self, start: int, stop: int) -> "Episode":
         """The steps from `start` up to `stop`."""
         return Episode(

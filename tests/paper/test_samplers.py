@@ -157,7 +157,7 @@ def test_failed_simulations_are_rejected_and_counted(sampler, rng):
 @pytest.mark.parametrize("simulations", [1, 7, 300, None])
 def test_tiny_budgets_and_known_parameters_give_valid_particles(sampler, simulations, rng):
     for problem in levers(), levers(mean=1.5):
-        particles = sampler(simulations=simulations).fit(problem, [pulls(1.5)[0].first(1)], rng)
+        particles = sampler(simulations=simulations).fit(problem, [pulls(1.5)[0].part(0, 1)], rng)
         assert np.isfinite(particles.values).all() and particles.weights.sum() == pytest.approx(1.0)
 
 

@@ -77,7 +77,7 @@ def excerpt(history: History, limits: np.ndarray, steps: int) -> tuple[History, 
         chosen = np.linspace(len(history) - 1, 0, count).round().astype(int)[::-1]
         if limits[chosen].sum() <= steps:
             break
-    return [history[i].first(longest) for i in chosen], limits[chosen]
+    return [history[i].part(0, longest) for i in chosen], limits[chosen]
 
 
 def simulated_steps(

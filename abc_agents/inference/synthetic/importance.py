@@ -53,15 +53,16 @@ def weighted_draws(
     anchors, and a curved ridge gets more along its length if asked to be `thorough`.
     """
     coordinates, best = search.coordinates, peaks[0]
-    pilot = coordinates.clip(_propose(laplace(best, coordinates, power), coordinates, 0.0, None, 64, rng)[0])
+    proposal = laplace(best, coordinates, power)
+    pilot = coordinates.clip(_propose(proposal, coordinates, 0.0, None, 64, rng)[0])
     curved = is_curved(search, best, power, pilot)
     anchors = peaks
     if curved and thorough:
-        centre, root = laplace(best, coordinates, power)
+        centre, root = proposal
         far_and_wide = centre[:, None] + root @ rng.uniform(-2.0, 2.0, (len(pilot), 128))
         anchors = ridge_anchors(search, peaks, power, np.hstack([pilot, far_and_wide]))
     sites = np.column_stack([anchor.point for anchor in anchors])
-    each = max(n // len(anchors), min(n, 96)) if not curved else min(n, 128)
+    each = min(n, 128) if curved else max(n // len(anchors), min(n, 96))
     parts = [_cell_draws(search, anchor, sites, power, curved, each, rng) for anchor in anchors]
     if power < _HEAVY_TEMPERING:
         # So flat a likelihood may hold most of its mass far from any peak, so try from the prior too.
