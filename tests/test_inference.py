@@ -14,6 +14,7 @@ from abc_agents.inference.posterior import Posterior
 from abc_envs import SimulatorEnv
 from abc_envs.hidden import make_with_physics
 from benchmarks.inference.regimes import MISSPECIFIED, WELL_SPECIFIED
+from benchmarks.speed.systems import CRANE
 from tests.systems import SPRING, SPRING_POSITION, SPRING_TRUTH, count_reset, record, simulator_of, spring_log
 
 pytestmark = pytest.mark.filterwarnings("error::abc_agents.PosteriorWarning")
@@ -98,6 +99,30 @@ def test_a_straight_ridge_stays_wide_and_is_named():
 
 def bent_step(state, action, p, noise):
     return (0.5 * state[0] + (p.a + p.b**2) * action[0],), 0.0, False
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_rewards_beside_noisy_sensors_leave_a_ridge_wide(seed):
+    _, posterior = infer(WELL_SPECIFIED["Sensor noise, exact rewards, l unknown too"], seed)
+    assert "cannot tell g, m, l apart" in posterior.summary()
+    low, high = posterior.interval()["m"]
+    assert high > 1.1 * low
+
+
+def test_exact_rewards_beside_noisy_sensors_are_no_misfit():
+    env = SimulatorEnv(CRANE, prior_seed=1, sensor_noise=0.01)
+    agent = ABCThompson(simulator=CRANE, seed=0)
+    for seed in range(10):
+        agent.observe(*record(env, 100, seed))
+    assert not agent.posterior.misfit
+    assert agent.posterior.mean() == pytest.approx(env.params._asdict(), rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_row_of_narrow_peaks_and_faint_noise(seed):
+    truth, posterior = infer(WELL_SPECIFIED["The paper's Pendulum, unknown substeps"], seed)
+    assert posterior.mean()["dt"] == pytest.approx(truth["dt"], rel=1e-3)
+    assert posterior.mean()["action_noise"] == pytest.approx(truth["action_noise"], rel=0.2)
 
 
 def test_a_curved_ridge_is_followed_to_its_ends():

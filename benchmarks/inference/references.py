@@ -11,7 +11,7 @@ def exact_widths(regime: Regime, truth: dict[str, float], episodes: list[Episode
 
     Steps that come near the speed limit are left out, since their noise is clipped.
     """
-    ((seen, actions, _, _),) = episodes
+    ((seen, actions, *_),) = episodes
     sine, torque, change = seen[:-1, 1], actions[:, 0], np.diff(seen[:, 2]) / truth["dt"]
     free = (np.abs(seen[1:, 2]) < 7.99) & (np.abs(seen[:-1, 2]) < 7.0)
     data = np.array([change, 1.5 * sine, 3.0 * torque], dtype=float)[:, free]
@@ -38,7 +38,7 @@ def linearised_widths(regime: Regime, truth: dict[str, float], episodes: list[Ep
     prior_sd = np.array([regime.simulator.prior[name].std() for name in regime.scored])
 
     precision = np.diag(prior_sd**-2.0)
-    for _, actions, _, start in episodes:
+    for _, actions, *_, start in episodes:
         nudged = np.repeat(params, 1 + len(rows) + size, axis=1)
         nudged[rows, 1 + np.arange(len(rows))] += nudge
         states = start[:, None] + nudge * np.eye(size, nudged.shape[1], 1 + len(rows))

@@ -21,6 +21,7 @@ STEPS = 200
 class Episode(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
+    rewards: np.ndarray
     terminated: bool
     true_start: np.ndarray  # only for the reference widths
 
@@ -78,7 +79,8 @@ def damping_feedback(observation: np.ndarray, rng: np.random.Generator) -> np.nd
 class Regime:
     """A simulator, how the real system is observed and played, and the parameters to score.
 
-    The real system is the simulator itself, unless `real` is another.
+    The real system is the simulator itself, unless `real` is another. Unless `rewarded`, the rewards are
+    withheld, since exact ones give away much of a noisy state.
     """
 
     simulator: Simulator
@@ -88,6 +90,7 @@ class Regime:
     policy: Callable[[np.ndarray, np.random.Generator], Any] | None = None
     real: Simulator | None = None
     delay: bool = False
+    rewarded: bool = False
     beyond_prior: dict[str, float] = field(default_factory=dict)
 
     def trial(self, seed: int) -> tuple[dict[str, float], list[Episode]]:
@@ -102,22 +105,23 @@ class Regime:
         return truth, episodes
 
     def posterior(self, episodes: list[Episode], seed: int) -> Posterior:
-        """The default posterior. Rewards are withheld, since exact ones would give away the noisy state."""
+        """The default posterior."""
         agent = ABCThompson(simulator=self.simulator, prior=self.prior, seed=seed)
-        for episode in episodes:
-            agent.observe(episode.observations, episode.actions, terminated=episode.terminated)
+        for observations, actions, rewards, terminated, _ in episodes:
+            agent.observe(observations, actions, rewards if self.rewarded else None, terminated)
         return agent.posterior
 
     def _episode(self, env: SimulatorEnv, limit: int, rng: np.random.Generator) -> Episode:
         space, observations = self.simulator.action_space, [env.reset(seed=int(rng.integers(2**31)))[0]]
         actions: list[Any] = []
-        start, terminated = np.array(env.state), False
+        start, rewards, terminated = np.array(env.state), [], False
         while len(actions) < limit and not terminated:
             random = to_env_actions(space, random_actions(space, 1, rng))[0]
             actions.append(self.policy(observations[-1], rng) if self.policy else random)
-            observation, _, terminated, _, _ = env.step(actions[-2:][0] if self.delay else actions[-1])
+            observation, reward, terminated, _, _ = env.step(actions[-2:][0] if self.delay else actions[-1])
             observations.append(observation)
-        return Episode(np.array(observations), np.array(actions), terminated, start)
+            rewards.append(reward)
+        return Episode(np.array(observations), np.array(actions), np.array(rewards), terminated, start)
 
 
 _SHAKEN = swing(shaken_step, torque_sd=stats.loguniform(0.1, 1.0))
@@ -140,6 +144,11 @@ WELL_SPECIFIED = {
     "Wall bounce, sensor noise": Regime(swing(walled_step, walled_reset), 0.05),
     "Randomly dropped actions": Regime(swing(lossy_step)),
     "Torque noise that the simulator lacks": Regime(swing(), 0.01, real=_SHAKEN),
+    "Sensor noise, exact rewards, l unknown too": Regime(pendulum.SIMULATOR, 0.01, rewarded=True),
+    "Both noises, exact rewards": Regime(_SHAKEN, 0.05, rewarded=True),
+    "The paper's Pendulum, unknown substeps": Regime(
+        MODELS["abc_envs/Pendulum-v0"], 0.0, ("dt", "action_noise"), rewarded=True
+    ),
     "Acrobot, six unknowns, sensor noise": Regime(_ACROBOT, 0.05, _ACROBOT.prior.unknown),
     "Acrobot, six unknowns, noise-free": Regime(_ACROBOT, 0.0, _ACROBOT.prior.unknown),
 }

@@ -13,7 +13,13 @@ from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.particles import effective_size
 from abc_agents.inference.synthetic.modes import Fit, Search
 from abc_agents.inference.synthetic.proposals import PRIOR_PRECISION, Proposal, laplace
-from abc_agents.inference.synthetic.ridges import bend, is_curved, ridge_anchors, worst_expected
+from abc_agents.inference.synthetic.ridges import (
+    bend,
+    favouring_ends,
+    is_curved,
+    ridge_anchors,
+    worst_expected,
+)
 
 _ROUNDS = 6
 _HEAVY_TEMPERING = 0.2
@@ -70,6 +76,9 @@ def weighted_draws(
         wide = _cell_draws(search, blank, best.point[:, None], power, False, n, rng)
         if wide.log_mass > special.logsumexp([part.log_mass for part in parts]) + 0.3:
             return [wide]
+    if curved and thorough:
+        points, weights = merged(parts)
+        return [Draws(points, favouring_ends(points, weights), 0.0)]
     return parts
 
 

@@ -77,7 +77,9 @@ def channel_limits(problem: Problem, history: History) -> tuple[np.ndarray, np.n
     large = np.maximum(seen, expected)
     # As many steps as unknowns can be fitted exactly whatever the noise, so they cannot show its absence.
     spare = np.clip(sum(map(len, history)) - len(problem.prior.unknown), 0, 400)
-    floor = np.maximum.reduce([_PRECISION * np.minimum(seen, expected), rounding, large * 0.2 ** (1 + spare)])
+    # Noise that the simulator has itself would be underestimated if the floor could account for it.
+    precision = _PRECISION / (30 if len(survey.noise_rows) else 1)
+    floor = np.maximum.reduce([precision * np.minimum(seen, expected), rounding, large * 0.2 ** (1 + spare)])
     floor = np.maximum(floor, _curvature(problem))
     return np.log(floor), np.log(3.0 * np.maximum(large, floor))
 

@@ -18,6 +18,7 @@ class Misfit(NamedTuple):
 
     finding: str
     size: float  # the systematic error's squared length, in standard deviations
+    notable: bool = True  # or else finer than any sensor is trusted, so that it only widens the posterior
 
 
 def find_misfits(fit: Fit, coordinates: Coordinates, history: History) -> list[Misfit]:
@@ -29,25 +30,44 @@ def _beyond_prior(fit: Fit, coordinates: Coordinates) -> list[Misfit]:
     size = len(fit.point)
     if not size:
         return []
-    gradient, information = fit.gradient[:size], fit.information[:size, :size]
-    curvature = information + 0.1 * np.eye(size)
     low, high = coordinates.low - fit.point, coordinates.high - fit.point
-    within, beyond = bounded_newton(curvature, gradient, low, high), -np.linalg.solve(curvature, gradient)
-    gain = (beyond - within) @ curvature @ (beyond - within)
-    if gain < special.chdtri(1, _FALSE_ALARMS) * max(fit.overdispersion(), 1.0):
+    limit = special.chdtri(1, _FALSE_ALARMS) * max(fit.overdispersion(), 1.0)
+    gain, slope = _gain_beyond(fit.gradient[:size], fit.precision, low, high)
+    if gain < limit:
         return []
-    slope = (gradient + curvature @ within) * np.sqrt(np.diag(np.linalg.inv(curvature)))
     wishes = [
         f"{name} {'below' if pull > 0 else 'above'}"
         for name, pull in zip(coordinates.prior.unknown, slope, strict=True)
         if abs(pull) > 0.3 * np.abs(slope).max()
     ]
-    return [Misfit(f"the data asks for {' and '.join(wishes)} what the prior allows", gain)]
+    notable = True
+    if _faint(fit).any():  # it asks for less noise than there is, so let only the predictions speak
+        gradient = fit.jacobian.T @ (fit.weights * fit.residuals.errors.ravel())
+        notable = _gain_beyond(gradient, fit.jacobian.T @ fit.jacobian, low, high)[0] >= limit
+    return [Misfit(f"the data asks for {' and '.join(wishes)} what the prior allows", gain, notable)]
+
+
+def _gain_beyond(
+    gradient: np.ndarray, precision: np.ndarray, low: np.ndarray, high: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Twice the loss that a step's limits cost, and the slope against each, in standard deviations."""
+    curvature = precision + 0.1 * np.eye(len(gradient))
+    within, beyond = bounded_newton(curvature, gradient, low, high), -np.linalg.solve(curvature, gradient)
+    slope = (gradient + curvature @ within) * np.sqrt(np.diag(np.linalg.inv(curvature)))
+    return float((beyond - within) @ curvature @ (beyond - within)), slope
+
+
+def _faint(fit: Fit) -> np.ndarray:
+    """The channels whose errors are mostly below the least noise that a sensor is allowed, and never gross."""
+    squares = (fit.residuals.errors / fit.residuals.deviations) ** 2
+    sizes = squares.mean(axis=0)
+    return (sizes > 1e-6) & (sizes < 2.0) & (np.median(squares, axis=0) < 0.15)
 
 
 def _predictable_errors(fit: Fit, history: History) -> list[Misfit]:
     """Regress each channel's errors on what was known before them."""
     errors = (fit.residuals.errors / fit.residuals.deviations).clip(-OUTLIER, OUTLIER)
+    notable = ~_faint(fit)  # the filter takes those for noisier than they are, which itself leaves a pattern
     observations = np.vstack([episode.observations for episode in history])
     actions = np.vstack([row for e in history for row in (e.actions[:1], e.actions)])  # what led to each time
     firsts = np.cumsum([0] + [len(episode) + 1 for episode in history[:-1]])
@@ -71,8 +91,9 @@ def _predictable_errors(fit: Fit, history: History) -> list[Misfit]:
             limit = special.chdtri(max(rank, 1), _FALSE_ALARMS / (len(clues) * len(channels)))
             if explained > limit and robust > min(limit, 0.4 * len(now)):
                 where = "the reward" if channel == 0 else f"observation {channel - 2}"
-                found.append((channel == 0, Misfit(f"its error in {where} follows {clue}", explained - rank)))
-    return [min(found, key=lambda entry: (entry[0], -entry[1].size))[1]] if found else []
+                misfit = Misfit(f"its error in {where} follows {clue}", explained - rank, notable[channel])
+                found.append((misfit.notable, channel != 0, misfit.size, misfit))
+    return [max(found)[-1]] if found else []
 
 
 def _explained(regressors: np.ndarray, target: np.ndarray) -> tuple[float, int]:

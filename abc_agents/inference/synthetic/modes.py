@@ -14,6 +14,7 @@ from abc_agents.inference.synthetic.likelihood import Likelihood, Residuals
 from abc_agents.simulation.conditioning import OUTLIER
 
 _NUDGE = 1e-4
+_STRIDE = 0.3  # the longest nudge, in standard deviations of the posterior
 _READINGS_AT_ONCE = 2_000_000
 _CONVERGED = 0.1  # nats
 
@@ -48,13 +49,18 @@ class Fit:
     def objective(self) -> float:
         return self.loss + 0.5 * float(self.point @ self.point)
 
+    @property
+    def precision(self) -> np.ndarray:
+        """The part of `information` that is about the point, shape (unknown, unknown)."""
+        return self.information[: len(self.point), : len(self.point)]
+
     def overdispersion(self) -> float:
         """At most how many times the estimate's real variance exceeds what `information` implies.
 
         It is near 1 if the errors are Gaussian, and larger where they are skewed or heavy-tailed.
         """
         size = len(self.point)
-        root = np.linalg.cholesky(self.information[:size, :size] * (1 + 1e-12 * np.eye(size)) + np.eye(size))
+        root = np.linalg.cholesky(self.precision * (1 + 1e-12 * np.eye(size)) + np.eye(size))
         return float(np.linalg.norm(np.linalg.solve(root, self.scores.T), 2) ** 2) if size else 1.0
 
 
@@ -81,7 +87,7 @@ class Search:
     """A likelihood to maximise over the point and those noise levels whose indices are in `free`.
 
     Attributes:
-        nudge: The finite difference in the point.
+        nudge: The longest finite difference in the point.
     """
 
     likelihood: Likelihood
@@ -108,7 +114,7 @@ class Search:
 
     def climb(self, starts: list[tuple[np.ndarray, np.ndarray]], rounds: int) -> list[Fit]:
         """Improve each (point, levels), all in the same batches. Returns the sound ones, best first."""
-        fits = [fit for fit in self.linearise(starts) if fit is not None]
+        fits = self.linearise(starts)
         damping = dict.fromkeys(range(len(fits)), 0.0)
         for _ in range(rounds):
             steps = {i: self._step(fits[i], amount) for i, amount in damping.items()}
@@ -116,7 +122,7 @@ class Search:
             if not steps:
                 break
             try:
-                trials = self.linearise([step[:2] for step in steps.values()])
+                trials = self._differences([(*step[:2], self._axes(fits[i])) for i, step in steps.items()])
             except OutOfBudgetError:
                 break
             for i, trial in zip(steps, trials, strict=True):
@@ -128,27 +134,46 @@ class Search:
         fits.sort(key=lambda fit: fit.objective)
         return [fit for fit in fits if not _merged(fit, fits)]
 
-    def linearise(self, starts: list[tuple[np.ndarray, np.ndarray]]) -> list[Fit | None]:
-        """Finite differences around each (point, levels). None where the simulator gives NaN."""
+    def linearise(self, starts: list[tuple[np.ndarray, np.ndarray]]) -> list[Fit]:
+        """A fit at each (point, levels), leaving out those where the simulator gives NaN."""
+        plain = self.nudge * np.eye(len(self.coordinates.low))
+        fits = [fit for fit in self._differences([(*start, plain) for start in starts]) if fit]
+        if sharp := [fit for fit in fits if np.trace(fit.precision) * self.nudge**2 > _STRIDE**2]:
+            again = self._differences([(fit.point, fit.levels, self._axes(fit)) for fit in sharp])
+            better = dict(zip(sharp, again, strict=True))
+            fits = [better.get(fit) or fit for fit in fits]
+        return fits
+
+    def _axes(self, fit: Fit) -> np.ndarray:
+        """Nudges, as columns, along a nearby fit's principal axes and well within its width.
+
+        Around a sharp peak, a fixed nudge of one coordinate makes the filter lose track of the state. The
+        resulting errors would pass for information along a ridge, where there is none.
+        """
+        values, axes = np.linalg.eigh(fit.precision)
+        return axes * np.clip(_STRIDE / np.sqrt(np.maximum(values, 1.0)), 1e-3 * self.nudge, self.nudge)
+
+    def _differences(self, starts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> list[Fit | None]:
+        """Finite differences around each (point, levels, nudges). None where the simulator gives NaN."""
         size, free = len(self.coordinates.low), len(self.free)
         low, high = self.coordinates.low + _NUDGE, self.coordinates.high - _NUDGE
         starts = [
-            (point.clip(low, high), levels.clip(self.likelihood.floor, self.likelihood.ceiling))
-            for point, levels in starts
+            (point.clip(low, high), levels.clip(self.likelihood.floor, self.likelihood.ceiling), nudges)
+            for point, levels, nudges in starts
         ]
         # Central differences for the point: the error of one-sided ones would pass for information
         # along a ridge.
         width = 1 + 2 * size + free
-        point_nudges = self.nudge * (np.eye(size, width, 1) - np.eye(size, width, 1 + size))
+        both_ways = np.eye(size, width, 1) - np.eye(size, width, 1 + size)
         level_nudges = np.zeros((len(self.likelihood.floor), width))
         level_nudges[self.free, 1 + 2 * size + np.arange(free)] = _NUDGE
         errors, deviations = self._run(
-            np.hstack([point[:, None] + point_nudges for point, _ in starts]),
-            np.hstack([levels[:, None] + level_nudges for _, levels in starts]),
+            np.hstack([point[:, None] + nudges @ both_ways for point, _, nudges in starts]),
+            np.hstack([levels[:, None] + level_nudges for _, levels, _ in starts]),
         )
         lanes = (slice(i * width, (i + 1) * width) for i in range(len(starts)))
         return [
-            _fit(*start, Residuals(errors[..., own], deviations[..., own]), self.nudge)
+            _fit(*start, Residuals(errors[..., own], deviations[..., own]))
             for start, own in zip(starts, lanes, strict=True)
         ]
 
@@ -181,12 +206,13 @@ def bounded_newton(
     return optimize.lsq_linear(root.T, target, bounds, method="bvls").x / scale
 
 
-def _fit(point: np.ndarray, levels: np.ndarray, lanes: Residuals, nudge: float) -> Fit | None:
+def _fit(point: np.ndarray, levels: np.ndarray, nudges: np.ndarray, lanes: Residuals) -> Fit | None:
     size, width = len(point), lanes.errors.shape[2]
     errors, deviations = lanes.errors.reshape(-1, width), lanes.deviations.reshape(-1, width)
+    to_coordinates = np.linalg.inv(nudges) * (_NUDGE / 2)
 
     def slopes(values: np.ndarray) -> np.ndarray:
-        central = (values[:, 1 : 1 + size] - values[:, 1 + size : 1 + 2 * size]) * (_NUDGE / (2 * nudge))
+        central = (values[:, 1 : 1 + size] - values[:, 1 + size : 1 + 2 * size]) @ to_coordinates
         return np.hstack([central, values[:, 1 + 2 * size :] - values[:, :1]]) / (_NUDGE * deviations[:, :1])
 
     standardised = errors[:, 0] / deviations[:, 0]
@@ -217,6 +243,6 @@ def _merged(fit: Fit, fits: list[Fit]) -> bool:
     for index, other in enumerate(fits):
         if (other.objective, index) < (fit.objective, fits.index(fit)):
             gap = fit.point - other.point
-            if gap @ other.information[:size, :size] @ gap + gap @ gap < 9 + 2 * size:
+            if gap @ other.precision @ gap + gap @ gap < 9 + 2 * size:
                 return True
     return False

@@ -60,9 +60,7 @@ def laplace(fit: Fit, coordinates: Coordinates, power: float) -> Proposal:
     """The Gaussian that matches prior × likelihood^power around a fit."""
     size = len(fit.point)
     gradient = power * fit.gradient[:size] + PRIOR_PRECISION * fit.point
-    precision = power * fit.information[:size, :size] + (PRIOR_PRECISION + power * fit.confinement) * np.eye(
-        size
-    )
+    precision = power * fit.precision + (PRIOR_PRECISION + power * fit.confinement) * np.eye(size)
     step = bounded_newton(precision, gradient, coordinates.low - fit.point, coordinates.high - fit.point)
     # Against one of the prior's limits, the density falls off at the rate of the slope that is left.
     slope = gradient + precision @ step

@@ -7,13 +7,14 @@ from abc_agents.inference.synthetic.modes import Fit, Search
 
 _ROUNDS = 5
 _MOST_ANCHORS = 8
+_LEAN = 0.15  # would widen a Gaussian by a fifth, and a uniform distribution by far less
 _ANCHOR_GAP = 0.6  # in standard deviations of the prior
 
 
 def worst_expected(fit: Fit, power: float, points: np.ndarray) -> np.ndarray:
     """The loss beyond which a point fits far worse than the linearised model says."""
     size, offsets = len(points), points - fit.point[:, None]
-    quadratic = (offsets * (fit.information[:size, :size] @ offsets)).sum(axis=0)
+    quadratic = (offsets * (fit.precision @ offsets)).sum(axis=0)
     return fit.loss + fit.gradient[:size] @ offsets + quadratic / 2 + 2.0 / power
 
 
@@ -38,7 +39,19 @@ def ridge_anchors(search: Search, peaks: list[Fit], power: float, straight: np.n
             break
         sites.append(points[:, gaps.argmax()])
     added = [(site, best.levels) for site in sites[len(peaks) :]]
-    return peaks + [fit for fit in (search.linearise(added) if added else ()) if fit]
+    return peaks + (search.linearise(added) if added else [])
+
+
+def favouring_ends(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Weights that lean towards a ridge's ends, where bending loses draws to the prior's limits.
+
+    Tempering the likelihood gives no margin along a ridge, since the likelihood is flat there.
+    """
+    offsets = points - (points @ weights)[:, None]
+    variances, axes = np.linalg.eigh((offsets * weights) @ offsets.T)
+    reach = (axes[:, -1] @ offsets) ** 2 / max(variances[-1], 1e-300)
+    leaning = weights * np.exp(_LEAN * np.minimum(reach, 6.0))
+    return leaning / leaning.sum()
 
 
 def bend(
@@ -55,7 +68,7 @@ def bend(
     """
     size, n = straight.shape
     low, high = search.coordinates.low[:, None], search.coordinates.high[:, None]
-    information = fit.information[:size, :size]
+    information = fit.precision
     gain = np.linalg.solve(information + np.eye(size) / power, fit.jacobian.T)
     response, gain = gain @ fit.jacobian, gain * fit.weights
 

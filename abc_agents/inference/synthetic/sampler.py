@@ -81,14 +81,14 @@ class SyntheticLikelihood:
 
         noise = np.where(best.levels > search.likelihood.floor + 0.5, np.exp(best.levels), 0.0)
         sensor_noise, state_noise = np.split(noise[1:], [history[0].observations.shape[1]])
+        findings = "; ".join(misfit.finding for misfit in misfits if misfit.notable)
         diagnostics = {
             "steps": steps,
             "outliers": int((np.abs(best.residuals.errors) > 2 * OUTLIER * best.residuals.deviations).sum()),
             "effective_particles": round(effective_size(weights)),
             "nan_share": nan_share,
-            "misfit": float(bool(misfits)),
+            "misfit": float(bool(findings)),
         }
-        findings = "; ".join(misfit.finding for misfit in misfits)
         warning = f"The simulator does not fit the data: {findings}. The posterior was widened for that."
         return Particles(
             coordinates.params(points),
@@ -96,7 +96,7 @@ class SyntheticLikelihood:
             sensor_noise,
             state_noise if len(state_noise) else np.zeros(problem.model.state_size),
             diagnostics,
-            (warning,) * bool(misfits) + (_OUT_OF_BUDGET,) * allowance.exhausted,
+            (warning,) * bool(findings) + (_OUT_OF_BUDGET,) * allowance.exhausted,
         )
 
     def _seconds(self, slow: bool, quick: bool) -> float:

@@ -39,7 +39,23 @@ def scout(
     rugged = sum(fit.objective > fits[0].objective + 10.0 for fit in fits) > chains / 3
     if rugged and (more := starts[chains : min(4 * chains, 2 * affordable)]):
         fits = search.climb(more + [(fit.point, fit.levels) for fit in fits[:3]], 40)
+        fits = _hop(search, fits, levels)
     return fits, failed
+
+
+def _hop(search: Search, fits: list[Fit], levels: np.ndarray) -> list[Fit]:
+    """Climb from between the best peaks and from beyond them, for as long as that finds a better one.
+
+    Peaks often come in a row, as when a frequency or a number of substeps is unknown.
+    """
+    for _ in range(4):
+        best = fits[0]
+        gaps = [other.point - best.point for other in fits[1:4]]
+        starts = [(best.point + share * gap, levels) for gap in gaps for share in (-1.0, 0.5)]
+        fits = search.climb(starts + [(fit.point, fit.levels) for fit in fits[:4]], 40)
+        if fits[0].objective > best.objective - _GAIN:
+            break
+    return fits
 
 
 def scan(search: Search, fits: list[Fit], budget: float) -> list[Fit]:
@@ -97,7 +113,7 @@ def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.
     Between two thresholds there is no slope at all, and at the foot of one it is far too steep.
     """
     size = len(fit.point)
-    expected = 2 * np.sqrt(2 * _FLAT / (np.diag(fit.information)[:size] + 1e-12))
+    expected = 2 * np.sqrt(2 * _FLAT / (np.diag(fit.precision) + 1e-12))
     middle, widths = fit.point.copy(), np.full(size, np.inf)
     for row in range(size):
         ahead, walls = values[row] > fit.point[row], ~(rise[row] < _FLAT)
@@ -108,8 +124,8 @@ def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.
             middle[row], widths[row] = (flat[0] + flat[-1]) / 2, high - low
     if np.isinf(widths).all():
         return fit
-    moved = search.linearise([(middle, fit.levels)])[0]
-    fit = moved if moved and moved.loss < fit.loss + _FLAT else fit
+    moved = search.linearise([(middle, fit.levels)])
+    fit = moved[0] if moved and moved[0].loss < fit.loss + _FLAT else fit
     return replace(fit, confinement=9.0 / widths**2)
 
 
@@ -121,7 +137,7 @@ def roughness(search: Search, fit: Fit, budget: float) -> float:
     size, distances = len(fit.point), np.linspace(0.0, 5.0, 11)
     if not size or 2 * size * len(distances) * search.likelihood.cost > 2 * budget:
         return 0.0
-    values, axes = np.linalg.eigh(fit.information[:size, :size] + 100.0 * np.eye(size))
+    values, axes = np.linalg.eigh(fit.precision + 100.0 * np.eye(size))
     rays = np.hstack([axes, -axes]) / np.sqrt(np.tile(np.maximum(values, 100.0), 2))
     points = search.coordinates.clip(fit.point[:, None] + (rays[..., None] * distances).reshape(size, -1))
     loss = np.minimum(search.loss(points, fit.levels), fit.loss + 30.0).reshape(2 * size, -1)
