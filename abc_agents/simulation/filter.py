@@ -148,7 +148,7 @@ def pattern(state_size: int, draws: int) -> np.ndarray:
     size = state_size + draws
     half = np.sqrt(size) * np.eye(size)
     if draws:
-        rng, count = np.random.default_rng(0), max(12, 2 * size)
+        rng, count = np.random.default_rng(0), max(12, size + min(size, 6))
         levels = special.ndtri(0.5 + 0.5 * (np.arange(count) + 0.5) / count)
         tries = rng.permuted(np.tile(levels, (64, size, 1)), axis=2) * rng.choice([-1, 1], (64, size, count))
         half = tries[np.linalg.slogdet(tries @ tries.transpose(0, 2, 1))[1].argmax()]

@@ -21,6 +21,7 @@ from abc_agents.inference.synthetic.scouting import scan, scout
 from abc_agents.simulation.problem import Problem
 
 _SCOUTING_STEPS = 200
+_MANY_LEVELS = 16  # each costs the filter a lane, so beyond this they are first fitted in groups
 
 
 class Account(NamedTuple):
@@ -36,7 +37,7 @@ class Inquiry:
 
     Attributes:
         budget: Nominal seconds for each stage of the search.
-        hasty: Make do with the replay where it applies, even if there is noise.
+        quick: Make do with noise levels in groups, and for a slow simulator with the replay.
     """
 
     problem: Problem
@@ -44,7 +45,7 @@ class Inquiry:
     coordinates: Coordinates
     budget: float
     allowance: Allowance
-    hasty: bool = False
+    quick: bool = False
 
     def simplest_account(
         self, candidates: np.ndarray, chains: int, known_noise: np.ndarray | None
@@ -77,7 +78,8 @@ class Inquiry:
             yield rough
             floor = rough.search.likelihood.floor
             silent = rough.peaks and np.all(rough.peaks[0].levels[1:] < floor[1:] + 0.5)
-            if (silent and not len(self.problem.survey.noise_rows)) or (self.hasty and rough.peaks):
+            hasty = self.quick and self.problem.model.slow
+            if (silent and not len(self.problem.survey.noise_rows)) or (hasty and rough.peaks):
                 return
 
         # Step errors smooth the likelihood, so the loosest account is the easiest to search.
@@ -89,7 +91,11 @@ class Inquiry:
         if not loose.peaks:
             return
         size, floor = self.problem.model.state_size, loose.search.likelihood.floor
-        strict = replace(loose.search, free=np.arange(len(floor) - size))
+        if not self.quick and loose.search.free.shape[1] < len(floor):
+            search = replace(loose.search, free=np.eye(len(floor), dtype=bool))
+            peaks = search.climb([(peak.point, peak.levels) for peak in loose.peaks[:2]], 8)
+            yield (loose := loose._replace(search=search, peaks=peaks or loose.peaks))
+        strict = replace(loose.search, free=loose.search.free[:, ~loose.search.free[-size:].any(axis=0)])
         peaks = strict.climb([(p.point, np.r_[p.levels[:-size], floor[-size:]]) for p in loose.peaks[:3]], 15)
         if peaks and peaks[0].objective < loose.peaks[0].objective + special.chdtri(size, 0.05) / 2:
             yield self._scanned(Account(strict, peaks, loose.nan_share))
@@ -100,7 +106,10 @@ class Inquiry:
         likelihood = kind(self.problem, history)
         # A black box may round to float32, and that must not pass for a slope.
         nudge = 1e-2 if self.problem.model.slow else 1e-4
-        return Search(likelihood, self.coordinates, np.arange(len(likelihood.floor)), self.allowance, nudge)
+        free, size = np.eye(len(likelihood.floor), dtype=bool), self.problem.model.state_size
+        if kind is Filtered and len(free) > _MANY_LEVELS:  # the reward's, the sensors' and the state's
+            free = np.repeat(np.eye(3, dtype=bool), [1, len(free) - 1 - size, size], axis=0)
+        return Search(likelihood, self.coordinates, free, self.allowance, nudge)
 
     def _scouted(
         self, kind: type, candidates: np.ndarray, chains: int, known_noise: np.ndarray | None

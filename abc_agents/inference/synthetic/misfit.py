@@ -58,7 +58,7 @@ def _gain_beyond(
 
 
 def _faint(fit: Fit) -> np.ndarray:
-    """The channels whose errors are mostly below the least noise that a sensor is allowed, and never gross."""
+    """The channels whose errors are mostly below the least noise a sensor is allowed, and never gross."""
     squares = (fit.residuals.errors / fit.residuals.deviations) ** 2
     sizes = squares.mean(axis=0)
     return (sizes > 1e-6) & (sizes < 2.0) & (np.median(squares, axis=0) < 0.15)

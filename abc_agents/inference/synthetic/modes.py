@@ -28,7 +28,7 @@ class Fit:
         residuals: The one lane's, each of shape (times, channels).
         jacobian: Of the standardised errors, with outliers discounted, shape (readings, unknown).
         weights: What turns errors into those units, shape (readings,).
-        gradient: Of `loss`, by the point and then by the free levels.
+        gradient: Of `loss`, by the point and then by the free groups of levels.
         information: Fisher's, in the same order.
         scores: Each time's share of the gradient by the point, shape (times, unknown).
         confinement: Precision that each coordinate gets from thresholds, which no slope shows.
@@ -84,9 +84,10 @@ class Allowance:
 
 @dataclass(frozen=True, eq=False)
 class Search:
-    """A likelihood to maximise over the point and those noise levels whose indices are in `free`.
+    """A likelihood to maximise over the point and some of the noise levels.
 
     Attributes:
+        free: A boolean column for each group of levels that move together, shape (levels, groups).
         nudge: The longest finite difference in the point.
     """
 
@@ -155,7 +156,7 @@ class Search:
 
     def _differences(self, starts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> list[Fit | None]:
         """Finite differences around each (point, levels, nudges). None where the simulator gives NaN."""
-        size, free = len(self.coordinates.low), len(self.free)
+        size, free = len(self.coordinates.low), self.free.shape[1]
         low, high = self.coordinates.low + _NUDGE, self.coordinates.high - _NUDGE
         starts = [
             (point.clip(low, high), levels.clip(self.likelihood.floor, self.likelihood.ceiling), nudges)
@@ -165,8 +166,7 @@ class Search:
         # along a ridge.
         width = 1 + 2 * size + free
         both_ways = np.eye(size, width, 1) - np.eye(size, width, 1 + size)
-        level_nudges = np.zeros((len(self.likelihood.floor), width))
-        level_nudges[self.free, 1 + 2 * size + np.arange(free)] = _NUDGE
+        level_nudges = _NUDGE * self.free @ np.eye(free, width, 1 + 2 * size)
         errors, deviations = self._run(
             np.hstack([point[:, None] + nudges @ both_ways for point, _, nudges in starts]),
             np.hstack([levels[:, None] + level_nudges for _, levels, _ in starts]),
@@ -179,17 +179,16 @@ class Search:
 
     def _step(self, fit: Fit, damping: float) -> tuple[np.ndarray, np.ndarray, float]:
         """The next point and levels to try, and the gain expected of them."""
-        size, levels = len(fit.point), fit.levels[self.free]
-        gradient = fit.gradient + np.r_[fit.point, np.zeros(len(levels))]
-        curvature = fit.information + np.diag(np.r_[np.ones(size), np.full(len(levels), 1e-9)])
+        size, groups = len(fit.point), self.free.shape[1]
+        gradient = fit.gradient + np.r_[fit.point, np.zeros(groups)]
+        curvature = fit.information + np.diag(np.r_[np.ones(size), np.full(groups, 1e-9)])
         # Levels move linearly in their variance, where scoring is exact for a lone noise source.
-        room_down = np.maximum(self.likelihood.floor[self.free] - levels, -2.5)
-        room_up = np.minimum(self.likelihood.ceiling[self.free] - levels, 4.0)
+        room_down = np.maximum((self.free.T * (self.likelihood.floor - fit.levels)).min(axis=1), -2.5)
+        room_up = np.minimum((self.free.T * (self.likelihood.ceiling - fit.levels)).max(axis=1), 4.0)
         low = np.r_[np.maximum(self.coordinates.low + _NUDGE - fit.point, -2), np.expm1(2 * room_down) / 2]
         high = np.r_[np.minimum(self.coordinates.high - _NUDGE - fit.point, 2), np.expm1(2 * room_up) / 2]
         step = bounded_newton(curvature, gradient, low, high) / (1.0 + 3 * damping)
-        new_levels = fit.levels.copy()
-        new_levels[self.free] += 0.5 * np.log1p(2 * step[size:])
+        new_levels = fit.levels + self.free @ (0.5 * np.log1p(2 * step[size:]))
         return fit.point + step[:size], new_levels, -step @ (gradient + 0.5 * curvature @ step)
 
 

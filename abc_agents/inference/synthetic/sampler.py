@@ -65,7 +65,7 @@ class SyntheticLikelihood:
             known_noise = np.r_[earlier.sensor_noise, earlier.state_noise]
 
         with np.errstate(all="ignore"):  # a simulator may give NaN or overflow under part of the prior
-            inquiry = Inquiry(problem, history, coordinates, budget, allowance, quick and problem.model.slow)
+            inquiry = Inquiry(problem, history, coordinates, budget, allowance, quick)
             search, peaks, nan_share, step_errors = inquiry.simplest_account(
                 coordinates.points(candidates), 3 if quick else 8, known_noise
             )

@@ -34,7 +34,7 @@ def scout(
     if known_noise is not None:
         starts[0] = candidates[:, 0], np.r_[levels[0], np.log(2 * known_noise)]
 
-    affordable = max(lanes // (2 * (2 * len(candidates) + len(levels))), 1)
+    affordable = max(lanes // (2 * (2 * len(candidates) + search.free.shape[1])), 1)
     fits = search.climb(starts[: min(chains, affordable)], 40)
     rugged = sum(fit.objective > fits[0].objective + 10.0 for fit in fits) > chains / 3
     if rugged and (more := starts[chains : min(4 * chains, 2 * affordable)]):
@@ -150,9 +150,9 @@ def mend_outliers(search: Search, fits: list[Fit], budget: float) -> list[Fit]:
     best = fits[0]
     if np.abs(best.residuals.errors / best.residuals.deviations).max() < 3 * OUTLIER:
         return fits
-    relaxed = best.levels.copy()
-    relaxed[search.free] = np.maximum(best.levels, search.likelihood.ceiling - 6.0)[search.free]
-    held = replace(search, free=search.free[:0])
+    forgiving = np.maximum(best.levels, search.likelihood.ceiling - 6.0)
+    relaxed = np.where(search.free.any(axis=1), forgiving, best.levels)
+    held = replace(search, free=search.free[:, :0])
     if not (rough := held.climb([(best.point, relaxed)], 0)):
         return fits
     point = scan(held, rough, budget)[0].point
