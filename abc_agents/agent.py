@@ -244,9 +244,7 @@ class Agent(ABC):
         return self.env
 
     def get_vec_normalize_env(self) -> Any:
-        from stable_baselines3.common.vec_env import unwrap_vec_normalize
-
-        return unwrap_vec_normalize(self.env)
+        return self._real and self._real.normaliser
 
     @property
     def observation_space(self) -> Any:

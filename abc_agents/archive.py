@@ -11,7 +11,7 @@ from typing import IO, Any
 
 from abc_agents.codec import decode, encode
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = {"agent.json": 256 << 20, "arrays.bin": 8 << 30}
 _MAX_INFLATION = 200  # we do not compress, but a user may have zipped the members again
 

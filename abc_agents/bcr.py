@@ -92,7 +92,7 @@ class BCRActorCritic(Agent):
         """The index of the policy with the highest expected score, which is the one that `predict` plays."""
         self._known_task()
         if self._best is None:
-            self._best = self._player.critic.best()
+            self._best = self._verdict().best()
         return self._best
 
     @property
@@ -109,15 +109,27 @@ class BCRActorCritic(Agent):
         """
         length = self.pull_length
         unit = "episode return" if length == "episode" else f"reward per step in {length}-step pulls"
+        critic, finished = self._verdict(), self._player.critic.scores.counts > 0
+        bounded = (critic.scores.counts > 0) & ~finished
+        if bounded.any() and not finished.any():
+            unit, bounded = "return so far in unfinished episodes", finished
         if names is None and isinstance(self.policies, list):
             names = [getattr(policy, "__name__", type(policy).__name__) for policy in self.policies]
-        return summarise(self._player.critic, [""] * len(self._pool) if names is None else names, unit)
+        return summarise(critic, [""] * len(self._pool) if names is None else names, unit, bounded)
 
     def plot(self, names: Sequence[str] | None = None) -> Figure:
         """The `summary` as a Matplotlib figure."""
         return self.summary(names).plot()
 
+    def _verdict(self) -> Critic:
+        return self._player.unfinished.verdict(self._player.critic)
+
     def _bind(self, task: Task) -> None:
+        if "NormalizeReward" in task.wrappers:
+            raise ValueError(
+                "NormalizeReward rescales rewards as it goes, so early and late scores would not compare. "
+                "Pass the env without that wrapper: BCRActorCritic needs no normalisation."
+            )
         if self._simulator is not None:
             self._simulation(task)  # to refuse a mismatch at once
         if self.task is None:
@@ -174,11 +186,12 @@ class BCRActorCritic(Agent):
             self._rehearse(self._player.clocks[env])
 
     def _finish(self) -> None:
-        player = self._player
+        player, self._best = self._player, None
+        player.finish()
         if player.steps and not player.critic.scores.counts.any():
             warnings.warn(
-                f"No pull (length: {self.pull_length}) has finished in {player.steps:,} steps, so no "
-                "policy has a real score yet. Learn for longer, or set `pull` to fewer steps.",
+                f"No pull (length: {self.pull_length}) has finished yet, so `best_policy` is a rough guess. "
+                "Learn for longer, or set `pull` to fewer steps.",
                 stacklevel=3,
             )
 

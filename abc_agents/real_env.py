@@ -52,6 +52,7 @@ class RealEnv:
     Attributes:
         given: What the user passed.
         vec_env: That as a VecEnv.
+        normaliser: Its VecNormalize, if it has one. Steps hold the rewards from before that.
         observations: The current ones, shape (envs, *observation shape), or None before a reset.
         starts: Which envs are at the start of an episode.
         unrecorded: The latest step of each env, by index, until the agent takes it.
@@ -60,7 +61,7 @@ class RealEnv:
     def __init__(self, env: Any) -> None:
         from stable_baselines3.common.env_util import is_wrapped
         from stable_baselines3.common.monitor import Monitor
-        from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
+        from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
 
         self.given = env
         env = gym.make(env) if isinstance(env, str) else env
@@ -84,6 +85,7 @@ class RealEnv:
         inner = layers[-1]
         self._local_envs: list[Any] = inner.envs if isinstance(inner, DummyVecEnv) else []
         self._unwrapped = inner is self.vec_env
+        self.normaliser = unwrap_vec_normalize(self.vec_env)
         self.task = _task(
             env, spec, layers[:-1] + _wrappers_of(self._local_envs[0] if self._local_envs else None)
         )
@@ -102,11 +104,12 @@ class RealEnv:
         before, self.observations = self.observations, None  # if this fails, the next `learn` resets
         self._pending = before, actions
         after, rewards, dones, infos = self.vec_env.step(actions)
+        paid = self.normaliser.get_original_reward() if self.normaliser else rewards
         for i, info in enumerate(infos):
             if i not in self.unrecorded:
                 last = info["terminal_observation"] if dones[i] else after[i]
                 truncated = bool(dones[i] and info.get("TimeLimit.truncated", False))
-                self._hold(i, last, rewards[i], dones[i] and not truncated, truncated)
+                self._hold(i, last, paid[i], dones[i] and not truncated, truncated)
         self.observations, self.starts = after, dones
         return {"actions": actions, "new_obs": after, "rewards": rewards, "dones": dones, "infos": infos}
 

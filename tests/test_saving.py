@@ -118,8 +118,8 @@ def test_other_files_are_named(saved, tmp_path):
         ABCThompson.load(tmp_path / "ppo")
     with pytest.raises(LoadError, match="not a BCRActorCritic"):
         BCRActorCritic.load(io.BytesIO(saved))
-    with pytest.raises(LoadError, match=r"format 2.*Upgrade"):
-        ABCThompson.load(rewritten(saved, lambda document: document | {"format": 2}))
+    with pytest.raises(LoadError, match=r"format 99.*Upgrade"):
+        ABCThompson.load(rewritten(saved, lambda document: document | {"format": 99}))
     with pytest.raises(FileNotFoundError):
         ABCThompson.load(tmp_path / "missing")
 
@@ -175,3 +175,9 @@ def test_format_1_of_bcr_actor_critic_opens_whole():
     assert (agent.best_policy, agent.summary().pulls.sum()) == (30, 16)
     assert episode_return(agent, gym.make("CartPole-v1"), 0) == 381
     assert agent.learn(gym.make("CartPole-v1"), 10, reset_num_timesteps=False).num_timesteps == 3010
+
+
+def test_format_2_keeps_an_unfinished_episode():
+    agent = BCRActorCritic.load(FIXTURES / "format_2_bcr_actor_critic", policies=[lambda obs: 0] * 3)
+    assert (agent.num_timesteps, agent.best_policy) == (450, 2)
+    assert agent.summary().pulls.tolist() == [1, 1, 1]

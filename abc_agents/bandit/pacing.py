@@ -2,7 +2,8 @@
 
 A whole episode is always a fair unit, but a budget may hold only a few, or the task may have none. A short
 pull is fair only if its rewards have forgotten the levers before it. So pulls start as short as the budget
-demands, and lengthen whenever the real steps show that they are too short.
+demands, and lengthen whenever the real steps show that they are too short. Where the budget holds about an
+episode for each lever, the first steps are played as whole episodes, which then need not be thrown away.
 """
 
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class Pull:
         whole: Whether it has covered one episode from its start.
         total: The sum of its rewards.
         settled: The same without the first quarter of the steps, which echo the lever before.
+        peak: The highest that `total` has been in an episode-long pull. `trough` is the lowest.
     """
 
     lever: int
@@ -40,6 +42,8 @@ class Pull:
     steps: int = 0
     total: float = 0.0
     settled: float = 0.0
+    peak: float = 0.0
+    trough: float = 0.0
 
     def add(self, reward: float) -> None:
         self.total += reward
@@ -75,6 +79,11 @@ class Pacing:
     _moves: list[np.ndarray] = field(default_factory=list)
     _trail: dict[int, list[float]] = field(default_factory=dict)  # for each env, lever and reward in turn
     _renamed: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def has_looked(self) -> bool:
+        """Whether enough steps were watched to tell if the observation moves slowly."""
+        return self._steps >= _WATCHED_OBSERVATIONS and not self._moves
 
     def rename(self, lever: int) -> None:
         """Note that this index now stands for another policy."""

@@ -12,8 +12,11 @@ from abc_agents.bandit.growth import CAPACITY, Growth
 from abc_agents.bandit.linear_pool import LinearPool
 from abc_agents.bandit.pacing import EPISODE, SHORTEST_HOLD, Pacing, Pull, affordable_length, trial_pulls
 from abc_agents.bandit.pool import Pool
+from abc_agents.bandit.unfinished import Unfinished
 from abc_agents.codec import saveable
 from abc_agents.real_env import Step
+
+_FIRST_TRIED = 8  # levers; fewer scores say too little of the untried ones to pass them over
 
 
 @saveable
@@ -29,6 +32,7 @@ class Player:
         clocks: The steps so far in each env's episode.
         pulled: How many pulls were begun with this length.
         steps: The real steps taken, over all calls to `learn`.
+        fallback: While it is open whether pulls must be episodes, the length to use if not. Otherwise 0.
     """
 
     critic: Critic
@@ -40,6 +44,8 @@ class Player:
     clocks: list[int] = field(default_factory=list)
     pulled: int = 0
     steps: int = 0
+    fallback: int = 0
+    unfinished: Unfinished = field(default_factory=Unfinished)
     # These last only for one call to `learn`, or until the env is reset, and are not saved.
     _budget: int = field(default=0, init=False)
     _goal: int = field(default=0, init=False)
@@ -57,18 +63,26 @@ class Player:
     def begin(self, pool: Pool, budget: int, num_envs: int) -> None:
         """Get ready for `budget` more steps."""
         self._budget, self._goal = budget, self.steps + budget
+        self.unfinished.waiting = []
         if len(self.pulls) != num_envs:
+            self.unfinished.broken += self._episodes_under_way()
             self.pulls, self.clocks, self._memory = [None] * num_envs, [0] * num_envs, None
         if not self.pacing or self.length == EPISODE:
             return
         if not self.steps:
             if not isinstance(pool, LinearPool):
-                self._set_length(affordable_length(len(pool), budget))
+                short, horizon = affordable_length(len(pool), budget), self.pacing.horizon
+                self.fallback = short if horizon and 2 * budget >= horizon * len(pool) else 0
+                self._set_length(EPISODE if self.fallback else short)
             elif pool.constants:
                 self._set_length(affordable_length(len(pool) + CAPACITY, budget))
             else:  # its levers come and go too fast to show that single steps are unfair
                 self._set_length(SHORTEST_HOLD)
         self._review(pool)
+
+    def finish(self) -> None:
+        """`learn` has taken its last step."""
+        self.unfinished.waiting = self._episodes_under_way()
 
     def act(
         self,
@@ -84,7 +98,10 @@ class Player:
             pull = self.pulls[env]
             if start:
                 self.clocks[env] = 0
-            if pull is None or (start and self.length == EPISODE):  # the latter was broken off
+            if pull and start and self.length == EPISODE:
+                self.unfinished.broken.append(pull)
+                pull = self.pulls[env] = None
+            if pull is None:
                 pull = self.pulls[env] = Pull(self._next_lever(pool, temperature, rng), self.length, start)
             elif start:
                 pull.whole = False
@@ -99,12 +116,13 @@ class Player:
         self.steps += 1
         self.clocks[env] += 1
         pull.add(step.reward)
-        if (pacing := self.pacing) and self.length != EPISODE:
+        if (pacing := self.pacing) and (self.length != EPISODE or self.fallback):
             news = pacing.watch(env, pull.lever, step, self.clocks[env], crowded=self.length == 1)
             # Late in the budget, rough scores are worth more than the few exact ones that could replace them.
-            if news and (pacing.episodic or 3 * self.steps < 2 * self._goal):
+            if news and (pacing.episodic or self.fallback or 3 * self.steps < 2 * self._goal):
                 self._review(pool)
         if self.length == EPISODE:
+            self.unfinished.watch(pull)
             over, fair = step.terminated or step.truncated, pull.whole
         else:
             over, fair = pull.steps >= pull.length, pull.length == self.length
@@ -121,7 +139,13 @@ class Player:
             if (lever := self.growth.propose(pool, self.critic, left / self._budget, busy, rng)) is not None:
                 if self.pacing:
                     self.pacing.rename(lever)
+                self.unfinished.forget(lever)
                 return lever
+        elif self.length == EPISODE and temperature is None and not self.critic.informed:
+            begun = self.critic.scores.counts.astype(float)
+            np.add.at(begun, [pull.lever for pull in self.unfinished.broken + self._episodes_under_way()], 1)
+            if self.critic.clueless or np.count_nonzero(begun) < min(len(pool), _FIRST_TRIED):
+                return int(np.argmin(begun + rng.random(len(pool))))
         if self.pacing and self.pulled <= trial_pulls(self.length, len(pool), self._goal):
             return self.critic.least_pulled(rng)
         # The first pull's guess is for want of a real episode to go by.
@@ -129,17 +153,23 @@ class Player:
         # `learn` may be called again, so never act as though nothing more could be gained.
         return self.critic.choose(rng, max(left, self.steps / 10) / steps_per_pull, temperature)
 
+    def _episodes_under_way(self) -> list[Pull]:
+        return [pull for pull in self.pulls if pull and self.length == EPISODE]
+
     def _review(self, pool: Pool) -> None:
         assert self.pacing is not None
         fixed = None if isinstance(pool, LinearPool) else len(pool)
-        self._set_length(self.pacing.length(self.length, fixed, self._goal))
+        length = self.pacing.length(self.fallback or self.length, fixed, self._goal)
+        if not self.fallback or length == EPISODE or self.pacing.has_looked:
+            self.fallback = 0
+            self._set_length(length)
 
     def _set_length(self, length: int) -> None:
         """Scores of one length cannot be compared with those of another, so the critic starts afresh."""
         if length == self.length:
             return
         forecast = self.critic.forecast
-        if forecast is not None and length == EPISODE:
-            forecast = forecast.scaled(self.episode_steps)
+        if forecast is not None and EPISODE in (length, self.length):
+            forecast = forecast.scaled(self.episode_steps if length == EPISODE else 1 / self.episode_steps)
         self.critic = Critic(Scores.empty(len(self.critic.scores.counts)), self.critic.known, forecast)
-        self.length, self.pulled, self.growth = length, 0, Growth()
+        self.length, self.pulled, self.growth, self.unfinished = length, 0, Growth(), Unfinished()

@@ -25,7 +25,8 @@ class Summary:
 
     Attributes:
         mean: The posterior mean of the policy's score, which borrows from the other policies.
-        low: With `high`, a 90% credible interval for that mean. Infinite while nothing gives it a scale.
+        low: With `high`, a 90% credible interval for that mean. Infinite while nothing gives it a scale,
+            and on one side if none of the policy's episodes has finished.
         best: The agent's `best_policy`.
         unit: What a score measures.
     """
@@ -86,11 +87,17 @@ class Summary:
         return f"{policy} {self.names[policy]}".strip()
 
     def _title(self) -> str:
+        if np.isnan(self.mean).all():
+            return "No policy has a score yet"
         return f"Policy {self.best} looks best after {self.pulls.sum():,} pulls, by {self.unit}"
 
 
-def summarise(critic: Critic, names: Sequence[str], unit: str) -> Summary:
-    """Describe the critic's belief. The same scores always give the same summary."""
+def summarise(critic: Critic, names: Sequence[str], unit: str, bounded: np.ndarray | bool = False) -> Summary:
+    """Describe the critic's belief. The same scores always give the same summary.
+
+    Args:
+        bounded: The levers whose scores are all from episodes that would have gone on to gain or lose more.
+    """
     counts, belief = critic.scores.counts.copy(), critic.belief()
     if len(names) != len(counts):
         raise ValueError(f"There are {len(counts)} policies, but {len(names)} names.")
@@ -100,16 +107,27 @@ def summarise(critic: Critic, names: Sequence[str], unit: str) -> Summary:
         chances = np.full(len(counts), 1 / len(counts))
     else:
         centre = mean = belief.mean
-        # Where the noise is an estimate, Student's t allows for its error.
-        dof = np.inf if critic.known else NOISE_PULLS + counts
+        dof = np.full(len(counts), 1e9) if critic.known else _degrees_of_freedom(counts)
         deviation = np.sqrt(belief.own**2 + np.square(belief.shared).sum(axis=1))
-        reach, chances = stats.t.ppf((1 + _MASS) / 2, dof) * deviation, _chances(belief)
-    labels = [str(name) for name in names]
-    return Summary(labels, counts, mean, centre - reach, centre + reach, chances, critic.best(), unit)
+        reach, chances = stats.t.ppf((1 + _MASS) / 2, dof) * deviation, _chances(belief, dof)
+    low = np.where(bounded & (critic.scores.means < 0), -np.inf, centre - reach)
+    high = np.where(bounded & (critic.scores.means > 0), np.inf, centre + reach)
+    return Summary([str(name) for name in names], counts, mean, low, high, chances, critic.best(), unit)
 
 
-def _chances(belief: Belief) -> np.ndarray:
-    rng = np.random.default_rng(0)
-    return (
-        np.bincount([belief.draw(rng).argmax() for _ in range(_DRAWS)], minlength=len(belief.mean)) / _DRAWS
-    )
+def _degrees_of_freedom(counts: np.ndarray) -> np.ndarray:
+    """How many pulls each lever's noise was estimated from, so that Student's t can allow for its error.
+
+    Other levers may be less noisy, so their repeats count for little, and their first pulls for less.
+    """
+    repeats = np.maximum(counts - 1, 0)
+    others = (repeats.sum() - repeats) / 3 + np.count_nonzero(counts) / 8
+    return np.maximum(0.75 * repeats + np.minimum(others, NOISE_PULLS + 1), 1.0)
+
+
+def _chances(belief: Belief, dof: np.ndarray) -> np.ndarray:
+    rng, winners = np.random.default_rng(0), []
+    for _ in range(_DRAWS):
+        doubt = (belief.draw(rng) - belief.mean) * np.sqrt(dof / rng.chisquare(dof))
+        winners.append((belief.mean + doubt).argmax())
+    return np.bincount(winners, minlength=len(dof)) / _DRAWS

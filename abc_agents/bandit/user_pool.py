@@ -66,6 +66,8 @@ class UserPool:
         # every policy, which finds out those, and finds a faulty policy before any real step is spent.
         first = memory is None
         memory = [{} for _ in levers] if first else memory
+        if not first and not any(memory):
+            return self._together(levers, observations, starts), memory
         actions = []
         for env, (chosen, states) in enumerate(zip(levers, memory, strict=True)):
             row = slice(env, env + 1)
@@ -77,6 +79,16 @@ class UserPool:
                 if lever == chosen:
                     actions.append(action)
         return np.concatenate(actions), memory
+
+    def _together(self, levers: list[int], observations: np.ndarray, starts: np.ndarray) -> np.ndarray:
+        """Without any state to keep, each policy is asked once for all the envs that it plays."""
+        if len(playing := dict.fromkeys(levers)) == 1:
+            return self.act(levers[0], observations, None, starts)[0]
+        actions = np.empty((len(levers), *self.action_space.shape), self.action_space.dtype)
+        for lever in playing:
+            rows = np.equal(levers, lever)
+            actions[rows] = self.act(lever, observations[rows], None, starts[rows])[0]
+        return actions
 
     def _checked(self, lever: int, actions: Any, n: int) -> np.ndarray:
         space = self.action_space
