@@ -15,6 +15,7 @@ from abc_agents.agent import Agent, State
 from abc_agents.codec import find_unsaved
 from abc_agents.deployment import Deployment
 from abc_agents.exploration import Explorer
+from abc_agents.inference.episodic.policies import check_policies
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.posterior import Posterior, PosteriorWarning
@@ -102,12 +103,14 @@ class ABCThompson(Agent):
             actions: The same, with a row for each step.
             rewards: One for each step, if you have them.
             terminated: Whether the last step reached a terminal state, as opposed to being cut off.
-            policy: What chose the actions: an SB3-style model or a function of an observation. By default,
-                uniformly random play. Only the "smc" and "rejection" samplers need to know.
+            policy: What chose the actions: an SB3-style model or a function of an observation. Only the
+                "smc" and "rejection" samplers need to know, unless it was uniformly random play.
             from_reset: Whether it begins as the simulator's `reset` does. Only then can it tell of
                 parameters that `reset` uses.
         """
         episodes = read_episodes(self.problem.model, observations, actions, rewards, terminated, policy)
+        if self.sampler.replays_policy:
+            check_policies(episodes, self.action_space)
         self._closed += (replace(episode, from_reset=from_reset) for episode in episodes)
         self._data_grew(sum(map(len, episodes)))
         return self

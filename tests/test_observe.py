@@ -8,7 +8,9 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
 
 from abc_agents import ABCThompson
-from tests.systems import SPRING, SPRING_TRUTH, spring_log
+from abc_agents.inference.episodic.policies import check_policies
+from abc_envs import SimulatorEnv
+from tests.systems import SPRING, SPRING_TRUTH, record, spring_log
 
 OBSERVATIONS, ACTIONS, REWARDS, _ = (np.asarray(part, dtype=float) for part in spring_log(30))
 FRAME = pd.DataFrame(OBSERVATIONS, columns=["x", "v"], index=range(500, 531)).assign(u=[*ACTIONS[:, 0], None])
@@ -96,3 +98,32 @@ def test_a_dqn_buffer_with_endings(compact):
     assert any(episode.terminated for episode in learner.history) != compact
     assert learner.posterior.mean()["length"] == pytest.approx(0.5, rel=1e-3)
     assert not learner.posterior.particles.diagnostics["outliers"]
+
+
+@pytest.mark.parametrize(
+    ("choose", "flaw"),
+    [
+        (lambda seen, t: np.clip(-0.1 * seen[:1], -1, 1), "not spread evenly"),
+        (lambda seen, t: [(t % 40) / 20 - 1], "can be predicted"),
+    ],
+)
+def test_whole_episode_samplers_refuse_a_log_whose_policy_they_would_get_wrong(choose, flaw):
+    env = SimulatorEnv(SPRING, SPRING_TRUTH)
+    observations, actions = [env.reset(seed=0)[0]], []
+    for t in range(80):
+        actions.append(choose(observations[-1], t))
+        observations.append(env.step(actions[-1])[0])
+    agent = ABCThompson(simulator=SPRING, sampler="smc")
+    with pytest.raises(ValueError, match=f"{flaw}.*policy="):
+        agent.observe(observations, actions)
+    assert not agent.history
+    assert ABCThompson(simulator=SPRING).observe(observations, actions).history
+
+
+@pytest.mark.parametrize("task", ["CartPole-v1", "Acrobot-v1", "Pendulum-v1"])
+def test_random_play_is_never_refused(task):
+    agent, env = ABCThompson(simulator=task, sampler="smc"), gym.make(task)
+    for seed in range(100):
+        agent.observe(*record(env, 1 + seed % 30, seed))
+    check_policies(agent.history, env.action_space)
+    assert len(agent.history) == 100

@@ -15,6 +15,7 @@ from scipy import special
 from abc_agents.codec import is_saveable
 from abc_agents.inference.episodic import replay
 from abc_agents.inference.episodic.jitter import JitteredPolicy, estimate_jitter, jittered
+from abc_agents.inference.episodic.policies import check_policies
 from abc_agents.inference.episodic.responses import Responses
 from abc_agents.inference.episodic.statistics import FunctionOfHistory, Statistic
 from abc_agents.inference.history import History
@@ -86,7 +87,7 @@ class Experiment:
         rng: np.random.Generator,
         quick: bool = False,
     ) -> None:
-        replay.check_policies(history)
+        check_policies(history, problem.model.action_space)
         history = [episode for episode in history if len(episode)]
         limits = replay.cutoffs(history, problem.horizon, rng)
         self.slow = problem.model.slow or not all(is_saveable(episode.policy) for episode in history)

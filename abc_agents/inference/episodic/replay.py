@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abc_agents.codec import find_unsaved
 from abc_agents.inference.history import History
 from abc_agents.simulation.episodes import play
 from abc_agents.simulation.model import Model, step_noise
@@ -38,17 +37,6 @@ def recorded_steps(history: History) -> Iterator[Steps]:
         ends = (times == len(episode) - 1) & episode.terminated
         zeros, actions = np.zeros_like(times), episode.actions.T.astype(float)
         yield Steps(zeros, zeros + index, times, seen[:, :-1], actions, rewards, seen[:, 1:], ends)
-
-
-def check_policies(history: History) -> None:
-    """Raise unless every episode can be played again."""
-    for index, episode in enumerate(history):
-        if episode.policy is None or find_unsaved(episode.policy):
-            why = "is unknown" if episode.policy is None else "was code, which a saved file does not carry"
-            raise ValueError(
-                f"Rejection and SMC simulate each episode under the policy that gathered it, but the policy "
-                f"of episode {index} {why}. Give the episodes to a new agent with `observe(..., policy=...)`."
-            )
 
 
 def cutoffs(history: History, horizon: int, rng: np.random.Generator) -> np.ndarray:

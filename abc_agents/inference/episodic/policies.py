@@ -1,0 +1,68 @@
+"""Checks that a history's policies can be played again, and are the ones that gathered it.
+
+Simulated under the wrong policy, a history gives a posterior that is narrow and wrong.
+"""
+
+import numpy as np
+from gymnasium import spaces
+from scipy import stats
+
+from abc_agents.codec import find_unsaved
+from abc_agents.inference.history import History, thinned
+from abc_agents.simulation.policy import RandomPolicy
+from abc_envs.spaces import ActionSpace, action_bounds
+
+_FALSE_ALARMS = 1e-7  # for each test; a refusal of good data must be very rare
+_NEEDED = "Rejection and SMC simulate each episode under the policy that gathered it"
+
+
+def check_policies(history: History, space: ActionSpace) -> None:
+    """Raise unless every episode can be played again."""
+    for index, episode in enumerate(history):
+        if episode.policy is None or find_unsaved(episode.policy):
+            why = "is unknown" if episode.policy is None else "was code, which a saved file does not carry"
+            raise ValueError(
+                f"{_NEEDED}, but the policy of episode {index} {why}. "
+                "Give the episodes to a new agent with `observe(..., policy=...)`."
+            )
+    supposed = [episode for episode in history if isinstance(episode.policy, RandomPolicy) and len(episode)]
+    if supposed and (flaw := _why_not_random(thinned(supposed, 10_000), space)):
+        raise ValueError(
+            f"{_NEEDED}. None was named, and it cannot have been uniformly random play: the actions {flaw}. "
+            "Name it with `observe(..., policy=...)`. The default sampler needs no policy, but takes only "
+            "continuous priors and a simulator whose state can be set."
+        )
+
+
+def _why_not_random(history: History, space: ActionSpace) -> str | None:
+    low, high = action_bounds(space)
+    actions = np.vstack([episode.actions for episode in history])
+    clues = np.vstack([np.c_[e.observations[:-1], np.vstack([low.T, e.actions[:-1]])] for e in history])
+    clues -= clues.mean(axis=0)
+    clues /= np.maximum(np.abs(clues).max(axis=0), 1e-300)
+    n, discrete = len(actions), isinstance(space, spaces.Discrete)
+    for column, least, most in zip(actions.T, low[:, 0], high[:, 0], strict=True):
+        if least == most:
+            continue
+        if isinstance(space, spaces.Discrete):
+            counts = np.bincount((column - least).astype(int))
+            evenness = space.n * stats.binom.sf(counts.max() - 1, n, 1 / space.n)
+            if len(counts) < space.n or not counts.all():
+                evenness = min(evenness, space.n * (1 - 1 / space.n) ** n)
+        else:
+            evenness = stats.kstest(column, "uniform", (least, most - least)).pvalue
+        if evenness < _FALSE_ALARMS:
+            return "are not spread evenly over the action space"
+        target = column - column.mean()
+        slopes, _, rank, _ = np.linalg.lstsq(clues, target, rcond=1e-7)
+        if 0 < rank < n - 1 and target.any():
+            share = np.sum((clues @ slopes) ** 2) / (target @ target)
+            # Discrete actions can be fitted exactly by chance, so they get the more lenient test.
+            chance = (
+                stats.chi2.sf(n * share, rank)
+                if discrete
+                else stats.beta.sf(share, rank / 2, (n - 1 - rank) / 2)
+            )
+            if chance < _FALSE_ALARMS:
+                return "can be predicted from the observations or from the action before"
+    return None
