@@ -15,9 +15,7 @@ from abc_agents.archive import File, LoadError, damage_reported, read_archive, w
 from abc_agents.codec import find_unsaved
 from abc_agents.real_env import RealEnv, Step, Task, what_is_not_finite
 from abc_agents.reporting import Reporter, one_callback
-
-State = tuple[np.ndarray, ...] | None
-"""What `predict` carries from step to step."""
+from abc_agents.simulation.policy import State
 
 
 class Agent(ABC):

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from abc_agents import binding
-from abc_agents.agent import Agent, State
+from abc_agents.agent import Agent
 from abc_agents.archive import LoadError
 from abc_agents.bandit.belief import Scores
 from abc_agents.bandit.critic import Critic, GaussianCritic
@@ -25,6 +25,7 @@ from abc_agents.bandit.summary import Summary, summarise
 from abc_agents.bandit.user_pool import UserPool, list_policies
 from abc_agents.real_env import Step, Task
 from abc_agents.simulation.model import build_model
+from abc_agents.simulation.policy import State
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
 from abc_agents.thompson import ABCThompson
 

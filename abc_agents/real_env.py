@@ -122,14 +122,9 @@ class RealEnv:
         shadowed = [vars(env).get("step") for env in self._local_envs]
         for i, env in enumerate(self._local_envs):
             env.step = self._witness(i, env.step)
-        if plain := bool(self._local_envs) and self._unwrapped:
-            # SB3's deep copy of the observation buffer costs a tenth of a cheap step; this copies the same.
-            self.vec_env._obs_from_buf = self.vec_env.buf_obs[None].copy
         try:
             yield
         finally:
-            if plain:
-                del self.vec_env._obs_from_buf
             for env, own_step in zip(self._local_envs, shadowed, strict=True):
                 del env.step
                 if own_step:

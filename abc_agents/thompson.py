@@ -11,7 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from abc_agents import binding
-from abc_agents.agent import Agent, State
+from abc_agents.agent import Agent
 from abc_agents.codec import find_unsaved
 from abc_agents.deployment import Deployment
 from abc_agents.exploration import Explorer
@@ -23,6 +23,7 @@ from abc_agents.inference.recordings import read_episodes
 from abc_agents.planning import PLANNERS
 from abc_agents.real_env import Step, Task
 from abc_agents.simulation.model import build_model, sampling_env
+from abc_agents.simulation.policy import State
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
 from abc_agents.simulation.progress import showing_progress
 from abc_agents.simulation.signature import signature

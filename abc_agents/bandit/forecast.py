@@ -9,10 +9,10 @@ import numpy as np
 from abc_agents.bandit.belief import Forecast
 from abc_agents.bandit.breeding import random_weights
 from abc_agents.bandit.linear_pool import LinearPool
-from abc_agents.bandit.pool import Pool, State
+from abc_agents.bandit.pool import Pool
 from abc_agents.simulation.episodes import play
 from abc_agents.simulation.model import Model
-from abc_agents.simulation.policy import RandomPolicy, Reads
+from abc_agents.simulation.policy import RandomPolicy, Reads, State
 
 Draw = Callable[[int, np.random.Generator], np.ndarray]
 """`draw(n, rng)`, giving parameter sets of shape (parameters, n)."""

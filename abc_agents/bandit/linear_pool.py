@@ -10,8 +10,9 @@ from gymnasium import spaces
 from numba import njit
 
 from abc_agents.bandit.belief import put_row
-from abc_agents.bandit.pool import State, Stretch, check_pool_size, check_spaces
+from abc_agents.bandit.pool import Stretch, check_pool_size, check_spaces
 from abc_agents.codec import saveable
+from abc_agents.simulation.policy import State
 from abc_envs.spaces import size
 
 

@@ -6,11 +6,10 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
+from abc_agents.simulation.policy import State
+
 _HUGE = 1e30  # some envs write float32's largest number where they mean "no bound"
 MAX_LEVERS, MAX_WEIGHTS = 100_000, 100_000_000
-
-State = tuple[np.ndarray, ...] | None
-"""One policy's memory in a batch of envs, as SB3's `predict` passes it."""
 
 
 class Pool(Protocol):

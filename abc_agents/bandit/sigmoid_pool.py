@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.bandit.pool import State, Stretch, check_pool_size, check_spaces
+from abc_agents.bandit.pool import Stretch, check_pool_size, check_spaces
 from abc_agents.codec import saveable
+from abc_agents.simulation.policy import State
 from abc_envs.sigmoid.plant import check_count
 from abc_envs.sigmoid.policies import PolicyBatch, draw_policies, respond
 from abc_envs.spaces import size

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.bandit.pool import State
+from abc_agents.simulation.policy import State
 
 
 def list_policies(policies: Any) -> list[Any]:

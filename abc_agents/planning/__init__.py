@@ -3,10 +3,10 @@
 from functools import partial
 from typing import Any
 
-from abc_agents.planning.auto import AutoPlanner
+from abc_agents.planning.auto.planner import AutoPlanner
 from abc_agents.planning.feedback import FeedbackPlanner
-from abc_agents.planning.grid import GridPlanner
-from abc_agents.planning.ilqr import ILQRPlanner, LQRPlanner
+from abc_agents.planning.grid.planner import GridPlanner
+from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
 from abc_agents.planning.lspi import LSPI
 from abc_agents.planning.planner import Planner
 from abc_agents.planning.sb3 import SB3Planner

@@ -7,11 +7,14 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.planning.scenarios import relevant_steps, safe_step, start_states, state_scales
+from abc_agents.planning.planner import need_settable_state
+from abc_agents.planning.toolkit.cases import start_states
+from abc_agents.planning.toolkit.scales import state_scales
+from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import wrap_angles
+from abc_agents.simulation.rows import mean_state, wrap_angles
 from abc_envs.spaces import ActionSpace, action_bounds, size
 
 _SENSOR_NOISE = 0.1  # in typical scales: a law that copes with this has a margin
@@ -51,15 +54,14 @@ class FeedbackPlanner:
     generations: int = 16
 
     def check(self, problem: Problem) -> None:
-        if not problem.model.rewindable:
-            raise ValueError("The feedback planner needs a simulator whose state can be read.")
+        need_settable_state(self, problem)
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
     ) -> FeedbackPolicy:
         model, scale = problem.model, state_scales(problem, params).typical[:, None]
         starts = start_states(problem, params, 64, rng)
-        centre = starts[:, :1] + wrap_angles(starts - starts[:, :1], model.periodic).mean(1, keepdims=True)
+        centre = mean_state(starts, model.periodic)
         # Weights act on scaled states and a constant, and give a share of the action's range.
         shape = size(model.action_space), model.state_size + 1
         mean, root = np.zeros(np.prod(shape)), np.diag(np.tile([*[2.0] * model.state_size, 0.3], shape[0]))

@@ -15,6 +15,7 @@ from abc_agents.codec import is_saveable, saveable
 from abc_agents.simulation.episodes import play
 from abc_agents.simulation.policy import Policy, RandomPolicy, Reads
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rows import in_turn
 from abc_envs.spaces import ActionSpace
 
 _EPISODES, _SLOW_EPISODES, _STEPS = 24, 2, 150  # of demonstration
@@ -65,7 +66,7 @@ def freeze(problem: Problem, policy: Policy, params: np.ndarray, rng: np.random.
         return policy
     model = problem.model
     n = _SLOW_EPISODES if model.slow else _EPISODES
-    params, starts = params[:, np.arange(n) % params.shape[1]], None
+    params, starts = in_turn(params, n), None
     if model.rewindable:  # half the episodes start off the policy's path, to show how it recovers
         known = problem.survey.starts, problem.survey.states
         starts = np.hstack([rng.choice(states, n // 2, axis=1) for states in known])

@@ -8,12 +8,13 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.planning.discretising import Corners, check_counts, check_grid, checked_box, state_box
+from abc_agents.planning.planner import need_settable_state
+from abc_agents.planning.toolkit.discretising import Corners, check_counts, check_grid, checked_box, state_box
 from abc_agents.simulation.episodes import play, returns
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import wrap_angles
+from abc_agents.simulation.rows import in_turn, wrap_angles
 from abc_envs.spaces import random_actions
 
 _MOST_WEIGHTS = 6_000  # each iteration solves a dense system of this size
@@ -111,11 +112,7 @@ class LSPI:
     def check(self, problem: Problem) -> None:
         """Raise unless the model's state can be set and has few variables, and its actions are discrete."""
         model = problem.model
-        if not model.rewindable:
-            raise ValueError(
-                "LSPI starts trajectories all over the state space, but this simulator's state cannot be "
-                "set. Use planner='auto'."
-            )
+        need_settable_state(self, problem)
         check_grid("LSPI", model.action_space, model.state_size, self.intervals, _MOST_WEIGHTS)
         if self.box is not None:
             checked_box(self.box, model.state_size)
@@ -193,7 +190,7 @@ def _chunks(indices: np.ndarray) -> Iterator[np.ndarray]:
 
 
 def _value(problem: Problem, policy: LSPIPolicy, params: np.ndarray, gamma: float, seed: int) -> float:
-    params = params[:, np.arange(_TRIALS) % params.shape[1]]
+    params = in_turn(params, _TRIALS)
     steps = min(problem.horizon, round(3 / (1 - gamma)))
     values = returns(play(problem.model, policy, params, steps, np.random.default_rng(seed)), gamma)
     return float(np.nan_to_num(values.mean(), nan=-np.inf))
@@ -204,7 +201,7 @@ def _random_play(
 ) -> Transitions:
     model = problem.model
     parts: list[list[np.ndarray]] = []
-    params = params[:, np.arange(states.shape[1]) % params.shape[1]]
+    params = in_turn(params, states.shape[1])
     while (n := states.shape[1]) and len(parts) < problem.horizon:
         actions = random_actions(model.action_space, n, rng)
         after, rewards, terminated = model.step(states, actions, params, step_noise(model, n, rng))

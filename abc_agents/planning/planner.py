@@ -29,3 +29,12 @@ class Planner(Protocol):
             rng: The planner's own randomness.
             quick: The policy will only explore for a while, so give up a little return for much less work.
         """
+
+
+def need_settable_state(planner: Planner, problem: Problem) -> None:
+    """Raise if the simulator can only play whole episodes."""
+    if not problem.model.rewindable:
+        raise ValueError(
+            f"{type(planner).__name__} needs a simulator whose state can be set. Use planner='auto', or give "
+            "`from_env` `get_state` and `set_state`."
+        )

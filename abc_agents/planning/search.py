@@ -9,17 +9,14 @@ from functools import partial
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.planning.cells import Thinner
 from abc_agents.planning.following import Plan, PlanFollower, Solver, trace
-from abc_agents.planning.payoffs import payoffs
-from abc_agents.planning.scenarios import (
-    Scenarios,
-    action_menu,
-    noise_spread,
-    relevant_steps,
-    safe_step,
-)
+from abc_agents.planning.planner import need_settable_state
 from abc_agents.planning.shooting import evolve
+from abc_agents.planning.toolkit.cases import Scenarios, action_menu
+from abc_agents.planning.toolkit.cells import Thinner
+from abc_agents.planning.toolkit.payoffs import payoffs
+from abc_agents.planning.toolkit.scales import noise_spread
+from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
@@ -41,8 +38,7 @@ class SearchPlanner:
     lookahead: int = 500
 
     def check(self, problem: Problem) -> None:
-        if not problem.model.rewindable:
-            raise ValueError("The search planner needs a simulator whose state can be set.")
+        need_settable_state(self, problem)
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False

@@ -8,7 +8,9 @@ from gymnasium import spaces
 
 from abc_agents.codec import saveable
 from abc_agents.planning.following import Plan, PlanFollower, Solver, trace
-from abc_agents.planning.scenarios import RUNAWAY, Scenarios, relevant_steps, scenarios
+from abc_agents.planning.planner import need_settable_state
+from abc_agents.planning.toolkit.cases import Scenarios, scenarios
+from abc_agents.planning.toolkit.stepping import RUNAWAY, relevant_steps
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import ActionSpace, action_bounds, random_actions
 
@@ -31,8 +33,7 @@ class ShootingPlanner:
     cases: int = 4
 
     def check(self, problem: Problem) -> None:
-        if not problem.model.rewindable:
-            raise ValueError("The shooting planner needs a simulator whose state can be set.")
+        need_settable_state(self, problem)
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False

@@ -12,7 +12,7 @@ import numpy as np
 from numba import njit
 
 from abc_agents.codec import saveable
-from abc_agents.planning.discretising import Corners, check_counts, check_grid, checked_box, state_box
+from abc_agents.planning.toolkit.discretising import Corners, check_counts, check_grid, checked_box, state_box
 from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_envs.compiled import Batch
@@ -54,7 +54,7 @@ class UCT:
     def check(self, problem: Problem) -> None:
         """Raise unless the simulator is made of functions, with discrete actions and few state variables."""
         model = problem.model
-        if not (isinstance(model, Batch) and model.rewindable):
+        if not isinstance(model, Batch):
             raise ValueError(
                 "UCT takes up to 100,000 model steps for a decision, one after another, so it needs a "
                 "Simulator written as functions, not one made from an env. Use planner='auto'."

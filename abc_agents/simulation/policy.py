@@ -11,6 +11,9 @@ from abc_envs.spaces import ActionSpace, random_actions
 
 Reads = Literal["states", "observations"]
 
+State = tuple[np.ndarray, ...] | None
+"""A policy's memory in a batch of envs, which SB3's `predict` passes from step to step."""
+
 
 class Policy(Protocol):
     """Maps columns of states or observations to columns of actions.

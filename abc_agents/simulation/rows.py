@@ -20,3 +20,13 @@ def spread(rows: np.ndarray) -> np.ndarray:
     for deviation in np.nanstd(rows, axis=1), np.nanstd(np.clip(rows, low, high), axis=1):
         scale = np.where(deviation > 1e-9 * size, deviation, scale)
     return scale
+
+
+def mean_state(states: np.ndarray, periodic: tuple[int, ...]) -> np.ndarray:
+    """The mean column of a cluster of states, even if its angles lie on both sides of pi."""
+    return states[:, :1] + wrap_angles(states - states[:, :1], periodic).mean(axis=1, keepdims=True)
+
+
+def in_turn(array: np.ndarray, n: int) -> np.ndarray:
+    """`n` columns, which are those of `array` in turn."""
+    return array[:, np.arange(n) % array.shape[1]]

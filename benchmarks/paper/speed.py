@@ -5,13 +5,10 @@ this package's step function as plain Python, which is the fastest model that it
 Needs the `bench` extra.
 """
 
-import json
 import logging
 import tempfile
-import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -29,8 +26,8 @@ from abc_envs.classic.cartpole import SIMULATOR
 from abc_envs.compiled import Batch
 from abc_envs.paper import DOMAINS
 from abc_envs.paper.cartpole import BOX
+from benchmarks.recording import report, timed
 
-RESULTS = Path(__file__).parents[1] / "results" / "paper_speed.json"
 GAMMA, HORIZON, EPISODES, START = 0.99, 500, 10, (0.01, 0.0, 0.02, 0.0)
 
 Step = Callable[[Any, int], tuple[Any, float, bool]]
@@ -38,11 +35,7 @@ Step = Callable[[Any, int], tuple[Any, float, bool]]
 
 def rate(work: Callable[[], int], repeats: int = 3) -> float:
     """The best count per CPU second. The first call pays for compiling, so it is rarely the best."""
-    rates = []
-    for _ in range(repeats):
-        began = time.process_time()
-        rates.append(work() / (time.process_time() - began))
-    return max(rates)
+    return max(count / seconds for count, seconds in (timed(work) for _ in range(repeats)))
 
 
 def gymnasium_model(**params: float) -> Step:
@@ -193,15 +186,7 @@ def measure() -> dict[str, dict[str, dict[str, float]]]:
 
 def main() -> None:
     logging.getLogger("ABC").setLevel(logging.ERROR)
-    results = measure()
-    RESULTS.write_text(json.dumps(results, indent=1) + "\n")
-    for unit, sides in results.items():
-        print(f"\n{unit}")
-        for name, value in sides["peers"].items():
-            print(f"  {name:26}{value:14,.0f}")
-        for name, value in sides["ours"].items():
-            ratios = "  ".join(f"{value / peer:7.1f}x" for peer in sides["peers"].values())
-            print(f"  {name:26}{value:14,.0f}  {ratios}")
+    report("paper_speed", measure())
 
 
 if __name__ == "__main__":

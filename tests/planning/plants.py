@@ -5,8 +5,8 @@ import math
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.planning.scenarios import start_states
-from abc_agents.planning.trials import trial
+from abc_agents.planning.toolkit.cases import start_states
+from abc_agents.planning.toolkit.trials import trial
 from abc_agents.simulation.problem import Problem
 from abc_envs import Simulator
 from abc_envs.compiled import Batch

@@ -7,8 +7,8 @@ from scipy import linalg, stats
 
 from abc_agents.codec import decode, encode
 from abc_agents.planning import AutoPlanner, ILQRPlanner
-from abc_agents.planning.scenarios import distinct_draws, start_states
-from abc_agents.planning.trials import trial
+from abc_agents.planning.toolkit.cases import distinct_draws, start_states
+from abc_agents.planning.toolkit.trials import trial
 from abc_agents.simulation.problem import Problem
 from abc_envs import MODELS
 from abc_envs.compiled import Batch

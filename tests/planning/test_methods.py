@@ -7,10 +7,10 @@ import pytest
 from scipy import linalg
 
 from abc_agents.planning import PLANNERS
-from abc_agents.planning.cells import Thinner
 from abc_agents.planning.following import PlanFollower, trace
-from abc_agents.planning.lattice import Lattice, place_nodes
-from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.grid.lattice import Lattice, place_nodes
+from abc_agents.planning.toolkit.cells import Thinner
+from abc_agents.planning.toolkit.payoffs import payoffs
 from tests.planning import plants
 from tests.planning.plants import median, play
 

@@ -15,8 +15,10 @@ from scipy import special
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History, thinned
-from abc_agents.inference.synthetic.likelihood import Filtered, Replay
-from abc_agents.inference.synthetic.modes import Allowance, Fit, OutOfBudgetError, Search
+from abc_agents.inference.synthetic.filtered import Filtered
+from abc_agents.inference.synthetic.fits import Fit
+from abc_agents.inference.synthetic.modes import Allowance, OutOfBudgetError, Search
+from abc_agents.inference.synthetic.replayed import Replay
 from abc_agents.inference.synthetic.scouting import scan, scout
 from abc_agents.simulation.problem import Problem
 

@@ -11,7 +11,8 @@ from scipy.spatial import distance
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.particles import effective_size
-from abc_agents.inference.synthetic.modes import Fit, Search
+from abc_agents.inference.synthetic.fits import Fit
+from abc_agents.inference.synthetic.modes import Search
 from abc_agents.inference.synthetic.proposals import PRIOR_PRECISION, Proposal, laplace
 from abc_agents.inference.synthetic.ridges import (
     bend,

@@ -7,7 +7,8 @@ from scipy import special
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History
-from abc_agents.inference.synthetic.modes import Fit, bounded_newton
+from abc_agents.inference.synthetic.fits import Fit
+from abc_agents.inference.synthetic.modes import bounded_newton
 from abc_agents.simulation.conditioning import OUTLIER
 
 _FALSE_ALARMS = 0.002

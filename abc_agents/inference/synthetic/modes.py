@@ -10,58 +10,12 @@ import numpy as np
 from scipy import optimize
 
 from abc_agents.inference.coordinates import Coordinates
+from abc_agents.inference.synthetic.fits import NUDGE, Fit, fit_from_lanes
 from abc_agents.inference.synthetic.likelihood import Likelihood, Residuals
-from abc_agents.simulation.conditioning import OUTLIER
 
-_NUDGE = 1e-4
 _STRIDE = 0.3  # the longest nudge, in standard deviations of the posterior
 _READINGS_AT_ONCE = 2_000_000
 _CONVERGED = 0.1  # nats
-
-
-@dataclass(frozen=True, eq=False)
-class Fit:
-    """A point and noise levels, with the likelihood linearised around them.
-
-    Attributes:
-        loss: The negative log-likelihood.
-        residuals: The one lane's, each of shape (times, channels).
-        jacobian: Of the standardised errors, with outliers discounted, shape (readings, unknown).
-        weights: What turns errors into those units, shape (readings,).
-        gradient: Of `loss`, by the point and then by the free groups of levels.
-        information: Fisher's, in the same order.
-        scores: Each time's share of the gradient by the point, shape (times, unknown).
-        confinement: Precision that each coordinate gets from thresholds, which no slope shows.
-    """
-
-    point: np.ndarray
-    levels: np.ndarray
-    loss: float
-    residuals: Residuals
-    jacobian: np.ndarray
-    weights: np.ndarray
-    gradient: np.ndarray
-    information: np.ndarray
-    scores: np.ndarray
-    confinement: np.ndarray | float = 0.0
-
-    @property
-    def objective(self) -> float:
-        return self.loss + 0.5 * float(self.point @ self.point)
-
-    @property
-    def precision(self) -> np.ndarray:
-        """The part of `information` that is about the point, shape (unknown, unknown)."""
-        return self.information[: len(self.point), : len(self.point)]
-
-    def overdispersion(self) -> float:
-        """At most how many times the estimate's real variance exceeds what `information` implies.
-
-        It is near 1 if the errors are Gaussian, and larger where they are skewed or heavy-tailed.
-        """
-        size = len(self.point)
-        root = np.linalg.cholesky(self.precision * (1 + 1e-12 * np.eye(size)) + np.eye(size))
-        return float(np.linalg.norm(np.linalg.solve(root, self.scores.T), 2) ** 2) if size else 1.0
 
 
 class OutOfBudgetError(Exception):
@@ -157,7 +111,7 @@ class Search:
     def _differences(self, starts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> list[Fit | None]:
         """Finite differences around each (point, levels, nudges). None where the simulator gives NaN."""
         size, free = len(self.coordinates.low), self.free.shape[1]
-        low, high = self.coordinates.low + _NUDGE, self.coordinates.high - _NUDGE
+        low, high = self.coordinates.low + NUDGE, self.coordinates.high - NUDGE
         starts = [
             (point.clip(low, high), levels.clip(self.likelihood.floor, self.likelihood.ceiling), nudges)
             for point, levels, nudges in starts
@@ -166,14 +120,14 @@ class Search:
         # along a ridge.
         width = 1 + 2 * size + free
         both_ways = np.eye(size, width, 1) - np.eye(size, width, 1 + size)
-        level_nudges = _NUDGE * self.free @ np.eye(free, width, 1 + 2 * size)
+        level_nudges = NUDGE * self.free @ np.eye(free, width, 1 + 2 * size)
         errors, deviations = self._run(
             np.hstack([point[:, None] + nudges @ both_ways for point, _, nudges in starts]),
             np.hstack([levels[:, None] + level_nudges for _, levels, _ in starts]),
         )
         lanes = (slice(i * width, (i + 1) * width) for i in range(len(starts)))
         return [
-            _fit(*start, Residuals(errors[..., own], deviations[..., own]))
+            fit_from_lanes(*start, Residuals(errors[..., own], deviations[..., own]))
             for start, own in zip(starts, lanes, strict=True)
         ]
 
@@ -185,8 +139,8 @@ class Search:
         # Levels move linearly in their variance, where scoring is exact for a lone noise source.
         room_down = np.maximum((self.free.T * (self.likelihood.floor - fit.levels)).min(axis=1), -2.5)
         room_up = np.minimum((self.free.T * (self.likelihood.ceiling - fit.levels)).max(axis=1), 4.0)
-        low = np.r_[np.maximum(self.coordinates.low + _NUDGE - fit.point, -2), np.expm1(2 * room_down) / 2]
-        high = np.r_[np.minimum(self.coordinates.high - _NUDGE - fit.point, 2), np.expm1(2 * room_up) / 2]
+        low = np.r_[np.maximum(self.coordinates.low + NUDGE - fit.point, -2), np.expm1(2 * room_down) / 2]
+        high = np.r_[np.minimum(self.coordinates.high - NUDGE - fit.point, 2), np.expm1(2 * room_up) / 2]
         step = bounded_newton(curvature, gradient, low, high) / (1.0 + 3 * damping)
         new_levels = fit.levels + self.free @ (0.5 * np.log1p(2 * step[size:]))
         return fit.point + step[:size], new_levels, -step @ (gradient + 0.5 * curvature @ step)
@@ -203,37 +157,6 @@ def bounded_newton(
     target = -np.linalg.solve(root, gradient / scale)
     bounds = low * scale, np.maximum(high, low + 1e-12) * scale
     return optimize.lsq_linear(root.T, target, bounds, method="bvls").x / scale
-
-
-def _fit(point: np.ndarray, levels: np.ndarray, nudges: np.ndarray, lanes: Residuals) -> Fit | None:
-    size, width = len(point), lanes.errors.shape[2]
-    errors, deviations = lanes.errors.reshape(-1, width), lanes.deviations.reshape(-1, width)
-    to_coordinates = np.linalg.inv(nudges) * (_NUDGE / 2)
-
-    def slopes(values: np.ndarray) -> np.ndarray:
-        central = (values[:, 1 : 1 + size] - values[:, 1 + size : 1 + 2 * size]) @ to_coordinates
-        return np.hstack([central, values[:, 1 + 2 * size :] - values[:, :1]]) / (_NUDGE * deviations[:, :1])
-
-    standardised = errors[:, 0] / deviations[:, 0]
-    trust = OUTLIER / np.maximum(np.abs(standardised), OUTLIER)
-    standardised = standardised * trust
-    shifts, stretches = slopes(errors) * trust[:, None], slopes(deviations)
-    information = shifts.T @ shifts + 2 * stretches.T @ stretches
-    if not np.isfinite(information).all():
-        return None
-    centre = Residuals(lanes.errors[..., :1].copy(), lanes.deviations[..., :1].copy())
-    scores = standardised[:, None] * shifts + (1 - standardised**2)[:, None] * stretches
-    return Fit(
-        point,
-        levels,
-        loss=float(centre.loss()[0]),
-        residuals=Residuals(centre.errors[..., 0], centre.deviations[..., 0]),
-        jacobian=shifts[:, :size],
-        weights=trust / deviations[:, 0],
-        gradient=scores.sum(axis=0),
-        information=information,
-        scores=scores[:, :size].reshape(*lanes.errors.shape[:2], size).sum(axis=1),
-    )
 
 
 def _merged(fit: Fit, fits: list[Fit]) -> bool:

@@ -7,7 +7,8 @@ from scipy import special
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.particles import effective_size
-from abc_agents.inference.synthetic.modes import Fit, bounded_newton
+from abc_agents.inference.synthetic.fits import Fit
+from abc_agents.inference.synthetic.modes import bounded_newton
 
 PRIOR_PRECISION = 0.7
 """Of the Gaussian that stands in for the prior. It is on the wide side, as a proposal should be."""

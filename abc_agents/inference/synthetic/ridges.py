@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.spatial import distance
 
-from abc_agents.inference.synthetic.modes import Fit, Search
+from abc_agents.inference.synthetic.fits import Fit
+from abc_agents.inference.synthetic.modes import Search
 
 _ROUNDS = 5
 _MOST_ANCHORS = 8

@@ -11,9 +11,10 @@ from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History, thinned, without_false_start
 from abc_agents.inference.particles import Particles, effective_size
 from abc_agents.inference.synthetic.accounts import Inquiry
+from abc_agents.inference.synthetic.fits import Fit
 from abc_agents.inference.synthetic.importance import gaussian_draws, laplace_suffices, merged, weighted_draws
 from abc_agents.inference.synthetic.misfit import Misfit, find_misfits
-from abc_agents.inference.synthetic.modes import Allowance, Fit, OutOfBudgetError, Search
+from abc_agents.inference.synthetic.modes import Allowance, OutOfBudgetError, Search
 from abc_agents.inference.synthetic.scouting import mend_outliers, roughness
 from abc_agents.simulation.conditioning import OUTLIER
 from abc_agents.simulation.problem import Problem

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from abc_agents.inference.synthetic.modes import Fit, Search
+from abc_agents.inference.synthetic.fits import Fit
+from abc_agents.inference.synthetic.modes import Search
 from abc_agents.simulation.conditioning import OUTLIER
 
 _OFFSETS = np.geomspace(3e-4, 3.0, 14)  # in standard deviations of the prior

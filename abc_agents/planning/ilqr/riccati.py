@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from abc_agents.planning.scenarios import Scales, ruin, safe_step
+from abc_agents.planning.toolkit.scales import Scales
+from abc_agents.planning.toolkit.stepping import ruin, safe_step
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds

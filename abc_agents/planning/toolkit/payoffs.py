@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abc_agents.planning.scenarios import ruin, safe_step
+from abc_agents.planning.toolkit.stepping import ruin, safe_step
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import wrap_angles
+from abc_agents.simulation.rows import in_turn, wrap_angles
 from abc_envs.compiled import Outcome
 from abc_envs.spaces import random_actions
 
@@ -49,7 +49,7 @@ def payoffs(problem: Problem, params: np.ndarray) -> Payoffs:
         return safe_step(problem, states, actions, params[:, :1])
 
     def around(states: np.ndarray, width: float) -> np.ndarray:
-        centres = states[:, np.arange(known.shape[1]) % states.shape[1]]
+        centres = in_turn(states, known.shape[1])
         return centres + width * scale * rng.standard_normal(known.shape)
 
     after, rewards, terminated = probe(np.hstack([known, around(known, 1.0)]))

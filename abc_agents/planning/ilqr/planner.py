@@ -9,10 +9,11 @@ from gymnasium import spaces
 from abc_agents.codec import saveable
 from abc_agents.planning.feedback import FeedbackPolicy
 from abc_agents.planning.following import Plan, PlanFollower, Solver
-from abc_agents.planning.paths import PathOptimiser
-from abc_agents.planning.scenarios import start_states
+from abc_agents.planning.ilqr.paths import PathOptimiser
+from abc_agents.planning.planner import Planner, need_settable_state
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
+from abc_agents.planning.toolkit.cases import start_states
 from abc_agents.simulation.problem import Problem
 
 
@@ -33,10 +34,7 @@ class ILQRPlanner:
     explore: bool = True
 
     def check(self, problem: Problem) -> None:
-        if not problem.model.rewindable:
-            raise ValueError("LQR planners need a simulator whose state can be set.")
-        if not isinstance(problem.model.action_space, spaces.Box):
-            raise ValueError(f"LQR planners need a Box of actions, not {problem.model.action_space}.")
+        _check(self, problem)
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
@@ -68,7 +66,7 @@ class LQRPlanner:
     iterations: int = 16
 
     def check(self, problem: Problem) -> None:
-        ILQRPlanner().check(problem)
+        _check(self, problem)
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
@@ -78,6 +76,12 @@ class LQRPlanner:
         path = paths.improve(paths.hold(start), self.iterations // (4 if quick else 1))
         rest = len(path.actions) * 2 // 3
         return paths.law(path.states[rest], path.actions[rest])
+
+
+def _check(planner: Planner, problem: Problem) -> None:
+    need_settable_state(planner, problem)
+    if not isinstance(problem.model.action_space, spaces.Box):
+        raise ValueError(f"LQR planners need a Box of actions, not {problem.model.action_space}.")
 
 
 def _solve(

@@ -1,4 +1,4 @@
-"""What the planners share: the cases to plan for, the actions to try, and a step that is safe from NaN."""
+"""The cases to plan for: draws, noise and start states. Also the actions to try."""
 
 import itertools
 from typing import NamedTuple
@@ -7,13 +7,10 @@ import numpy as np
 from gymnasium import spaces
 from scipy.special import ndtri
 
+from abc_agents.planning.toolkit.stepping import safe_step
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import spread, wrap_angles
-from abc_envs.compiled import Outcome
+from abc_agents.simulation.rows import in_turn, wrap_angles
 from abc_envs.spaces import ActionSpace, action_bounds, random_actions
-
-RUNAWAY = 1e30
-"""A state or a reward this large, like NaN, means that the model has broken down."""
 
 
 class Scenarios(NamedTuple):
@@ -30,7 +27,7 @@ def scenarios(
     noisy = len(problem.survey.noise_rows) > 0
     if count == 1 or (params.shape[1] == 1 and not noisy):
         return Scenarios(params[:, :1], None)
-    params = params[:, np.arange(count) % params.shape[1]]
+    params = in_turn(params, count)
     if not noisy:
         return Scenarios(params, None)
     # Evenly spaced quantiles in a random order have the right mean and variance, however few they are.
@@ -87,43 +84,9 @@ def distinct_draws(problem: Problem, params: np.ndarray) -> np.ndarray:
     return params[:, [leader, *(draw for draw in range(draws - 1) if draw != leader)]]
 
 
-class Scales(NamedTuple):
-    """What is known of each state variable, shape (state size,)."""
-
-    typical: np.ndarray  # how much it varies under control
-    moved: np.ndarray  # whether actions or noise affect it, as they do not a clock or a stored goal
-
-
-def state_scales(problem: Problem, params: np.ndarray) -> Scales:
-    """The survey's scales, capped by short runs, because an unstable system inflates them without limit."""
-    model, survey, rng = problem.model, problem.survey, np.random.default_rng(0)
-    pairs = 8 if model.slow else 64
-    starts = np.hstack([start_states(problem, params, pairs, rng), survey.states[:, :pairs]])
-    n = 2 * starts.shape[1]  # each start repeats, with other actions and noise
-    actions = np.tile(random_actions(model.action_space, n, rng), (16, 1, 1))
-    noise = rng.standard_normal((16, model.noise_size, n))
-    ends = model.rollout(starts, actions, params[:, :1], noise).states
-    ends = np.where(np.abs(ends) < RUNAWAY, ends, np.tile(starts, 2))
-    early = np.hstack([starts[:, :pairs], ends[:, :pairs]])
-    typical = np.minimum(survey.state_scale, 3.0 * spread(early))
-    return Scales(typical, (ends[:, : n // 2] != ends[:, n // 2 :]).any(axis=1))
-
-
-def noise_spread(problem: Problem, params: np.ndarray, steps: int) -> np.ndarray:
-    """The standard deviation that some steps of noise give each state variable, shape (state size,)."""
-    model, rng = problem.model, np.random.default_rng(0)
-    if not len(problem.survey.noise_rows):
-        return np.zeros(model.state_size)
-    start = start_states(problem, params, 1, rng)
-    actions = random_actions(model.action_space, steps, rng).T[:, :, None]
-    noise = rng.standard_normal((steps, model.noise_size, 32))
-    ends = model.rollout(start, actions, params[:, :1], noise).states
-    return np.nan_to_num(wrap_angles(ends - ends[:, :1], model.periodic).std(axis=1))
-
-
 def start_states(problem: Problem, params: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """Start states, (state size, n), under the draws in turn. The survey's replace any that are NaN."""
-    params = params[:, np.arange(n) % params.shape[1]]
+    params = in_turn(params, n)
     starts = problem.model.reset(params, rng.standard_normal((problem.model.noise_size, n)))
     return np.where(np.isfinite(starts).all(axis=0), starts, problem.survey.starts[:, :1])
 
@@ -135,29 +98,3 @@ def action_menu(space: ActionSpace, levels: int) -> np.ndarray:
     low, high = action_bounds(space)
     shares = np.array(list(itertools.product(np.linspace(0.0, 1.0, levels), repeat=len(low)))).T
     return low + (high - low) * shares
-
-
-def safe_step(
-    problem: Problem,
-    states: np.ndarray,
-    actions: np.ndarray,
-    params: np.ndarray,
-    noise: np.ndarray | None = None,
-) -> Outcome:
-    """A step in which a breakdown of the model ends the episode at zero, with the `ruin` as its reward."""
-    after, rewards, terminated = outcome = problem.model.step(states, actions, params, noise)
-    if np.abs(after).max() < RUNAWAY and np.abs(rewards).max() < RUNAWAY:
-        return outcome
-    sound = (np.abs(after) < RUNAWAY).all(axis=0) & (np.abs(rewards) < RUNAWAY)
-    return Outcome(np.where(sound, after, 0.0), np.where(sound, rewards, ruin(problem)), terminated | ~sound)
-
-
-def ruin(problem: Problem) -> float:
-    """A return below that of any episode like the survey's."""
-    low, high = problem.survey.reward_range
-    return -2.0 * relevant_steps(problem) * min(max(abs(low), abs(high)) or 1.0, RUNAWAY)
-
-
-def relevant_steps(problem: Problem) -> int:
-    """The horizon, or how long the discount takes to fall below 1%, and never more than 2,000 steps."""
-    return min(problem.horizon, int(5.0 / max(1.0 - problem.gamma, 0.0025) + 0.5))

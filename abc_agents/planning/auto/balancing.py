@@ -8,10 +8,12 @@ from scipy import linalg
 
 from abc_agents.codec import saveable
 from abc_agents.planning.feedback import FeedbackPlanner, FeedbackPolicy
-from abc_agents.planning.scenarios import relevant_steps, start_states, state_scales
-from abc_agents.planning.trials import trial
+from abc_agents.planning.toolkit.cases import start_states
+from abc_agents.planning.toolkit.scales import state_scales
+from abc_agents.planning.toolkit.stepping import relevant_steps
+from abc_agents.planning.toolkit.trials import trial
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import wrap_angles
+from abc_agents.simulation.rows import mean_state, wrap_angles
 from abc_envs.spaces import action_bounds
 
 _EFFORT_COSTS = 10.0, 1.0, 100.0  # of a full action, where straying by a typical scale costs 1
@@ -31,7 +33,7 @@ class BalancingPlanner:
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
     ) -> FeedbackPolicy:
         model, starts = problem.model, start_states(problem, params, 64, rng)
-        centre = starts[:, :1] + wrap_angles(starts - starts[:, :1], model.periodic).mean(1, keepdims=True)
+        centre = mean_state(starts, model.periodic)
         low, high = action_bounds(model.action_space)
         scale, reach = state_scales(problem, params).typical[:, None], (high - low) / 2
         drift, push = _linearise(problem, params[:, :1], centre, scale)

@@ -1,44 +1,11 @@
-"""Compares policies by playing them in the model."""
-
-from typing import NamedTuple
+"""Picks the best of some policies, in as few simulated episodes as will tell."""
 
 import numpy as np
 
 from abc_agents.codec import is_saveable
-from abc_agents.planning.scenarios import safe_step
-from abc_agents.simulation.model import step_noise
+from abc_agents.planning.toolkit.trials import trial
 from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.problem import Problem
-
-
-class Trial(NamedTuple):
-    """How some episodes went."""
-
-    returns: np.ndarray  # (episodes,), discounted
-    terminated: np.ndarray  # (episodes,)
-    visited: np.ndarray  # (state size, n), every state met
-
-
-def trial(
-    problem: Problem, policy: Policy, params: np.ndarray, starts: np.ndarray, steps: int, seed: int | None
-) -> Trial:
-    """Play a policy that reads states from each start. `seed` fixes the noise, and None turns it off."""
-    world, own = np.random.default_rng(seed or 0).spawn(2)
-    states, episodes = starts, starts.shape[1]
-    params = params[:, np.arange(episodes) % params.shape[1]]
-    returns, live, visited = np.zeros(episodes), np.arange(episodes), [states]
-    for t in range(steps):
-        noise = None if seed is None else step_noise(problem.model, episodes, world)
-        states, rewards, terminated = safe_step(
-            problem, states, policy.act(states, own), params, None if noise is None else noise[:, live]
-        )
-        returns[live] += problem.gamma**t * rewards
-        visited.append(states)
-        if terminated.any():
-            states, params, live = states[:, ~terminated], params[:, ~terminated], live[~terminated]
-            if not len(live):
-                break
-    return Trial(returns, ~np.isin(np.arange(episodes), live), np.hstack(visited))
 
 
 def race(

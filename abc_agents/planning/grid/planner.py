@@ -1,0 +1,125 @@
+"""Value iteration on a grid, for systems of up to three state variables.
+
+Exploring finds the reachable region. A coarse grid over it gives a first policy, and each later grid
+crowds its nodes where the policy before it went, which makes set points precise.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from abc_agents.codec import saveable
+from abc_agents.planning.grid.lattice import Lattice, place_nodes
+from abc_agents.planning.grid.values import GridPolicy, iterate_values, menu_levels
+from abc_agents.planning.planner import need_settable_state
+from abc_agents.planning.search import scout
+from abc_agents.planning.toolkit.cases import action_menu, quadrature, start_states
+from abc_agents.planning.toolkit.cells import Thinner
+from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
+from abc_agents.planning.toolkit.trials import trial
+from abc_agents.simulation.model import step_noise
+from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rows import wrap_angles
+from abc_envs.spaces import size
+
+_BACKUPS_PER_NODE = 32  # actions times cases; a model that needs more gets fewer nodes
+
+
+@saveable
+@dataclass(frozen=True)
+class GridPlanner:
+    """Value iteration with interpolation. It averages over noise and over the draws.
+
+    Attributes:
+        nodes: About how many the final grid has.
+        guided: Whether to search for a few good paths first, and crowd nodes along those too. Without
+            them, a small goal in a large region can fall between the nodes.
+    """
+
+    nodes: int = 40_000
+    guided: bool = True
+
+    def check(self, problem: Problem) -> None:
+        model = problem.model
+        need_settable_state(self, problem)
+        if model.state_size > 3 or size(model.action_space) > 2:
+            raise ValueError(
+                "The grid planner handles up to 3 state variables and 2 action entries, "
+                f"not {model.state_size} and {size(model.action_space)}."
+            )
+
+    def plan(
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+    ) -> GridPolicy:
+        steps, seed = relevant_steps(problem), int(rng.integers(2**32))
+        explored = _explore(problem, params, rng)
+        cases = quadrature(problem, params, 32 if problem.model.state_size == 1 else 4 if quick else 8, rng)
+        per_node = (
+            action_menu(problem.model.action_space, menu_levels(problem)).shape[1] * cases.params.shape[1]
+        )
+        nodes = self.nodes * min(1.0, _BACKUPS_PER_NODE / per_node)
+        starts = start_states(problem, params, 64, rng)
+        paths = scout(problem, params, starts[:, : 2 if quick else 4], rng) if self.guided else []
+        guide = [(np.vstack([path.states[: path.trusted + 1] for path in paths]).T, 1.5)] if paths else []
+        focus = [(np.hstack(explored[:8]), 0.5), *guide]
+
+        def solve(share: float, sweeps: int) -> list[GridPolicy]:
+            return list(
+                iterate_values(problem, _lattice(problem, share * nodes, explored, focus), cases, sweeps)
+            )
+
+        # A policy has no clock, and the farthest-sighted may dawdle past the step limit. So rough ones
+        # look half the steps ahead, and the final one is chosen by trial, with a little time in hand.
+        play = partial(trial, problem, params=params, starts=starts, steps=steps - steps // 8, seed=seed)
+        half = (steps + 1) // 2
+        for share in (0.05,) if quick else (0.05, 0.15):
+            focus = [(play(policy=solve(share, half)[-1]).visited, 2.0), *guide]
+        if quick:
+            return solve(0.1, half)[-1]
+        return max(reversed(solve(1.0, steps)), key=lambda policy: play(policy=policy).returns.mean())
+
+
+def _explore(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+    """States spread over the region that can be reached, for each number of steps from the start."""
+    model = problem.model
+    menu = action_menu(model.action_space, 3)
+    thin = Thinner(96, model.periodic, model.state_size)
+    states = start_states(problem, params, 256, rng)
+    clouds, extent = [states], 0.0
+    for step in range(1, min(problem.horizon, 256) + 1):
+        states = np.repeat(states, menu.shape[1], axis=1)
+        draw = params[:, rng.integers(params.shape[1]), None]
+        states, _, terminated = safe_step(
+            problem, states, menu, draw, step_noise(model, states.shape[1], rng)
+        )
+        clouds.append(states)
+        states = states[:, thin(states, np.where(terminated, -np.inf, 0.0))]
+        if not states.size:
+            break
+        if step % 32 == 0:
+            before, extent = extent, np.ptp(wrap_angles(np.hstack(clouds), model.periodic), axis=1)
+            if (extent <= 1.01 * before).all():
+                break
+    return clouds
+
+
+def _lattice(
+    problem: Problem, nodes: float, explored: list[np.ndarray], focus: list[tuple[np.ndarray, float]]
+) -> Lattice:
+    """A lattice over the explored region, finest near the `focus`: sets of states, with their weights."""
+    model = problem.model
+    count = int(np.clip(nodes ** (1 / model.state_size), 4, 512))
+    focus = [(wrap_angles(states, model.periodic), weight) for states, weight in focus]
+    axes = []
+    for row, values in enumerate(wrap_angles(np.hstack(explored), model.periodic)):
+        if row in model.periodic:
+            values = np.linspace(-np.pi, np.pi, 4 * count)
+        distinct = np.unique(values)
+        if 1 < len(distinct) <= count:  # a count or a flag, between whose values the model means nothing
+            axes.append(distinct)
+        else:
+            values = distinct[np.linspace(0, len(distinct) - 1, 1025).astype(int)]
+            crowds = [(states[row], weight, 0.6) for states, weight in focus]
+            axes.append(place_nodes(count, [(values, 0.6, 1.0), (values, 0.4, 0.0), *crowds]))
+    return Lattice.of(axes, model.periodic)

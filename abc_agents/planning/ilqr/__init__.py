@@ -1,0 +1,1 @@
+"""Iterative LQR, and the fixed law that it settles into."""

@@ -1,0 +1,1 @@
+"""What planners share: cases to plan for, a model's scales and payoffs, safe steps and trials."""

@@ -1,0 +1,45 @@
+"""How far a model's state variables move, under control and under noise."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from abc_agents.planning.toolkit.cases import start_states
+from abc_agents.planning.toolkit.stepping import RUNAWAY
+from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rows import spread, wrap_angles
+from abc_envs.spaces import random_actions
+
+
+class Scales(NamedTuple):
+    """What is known of each state variable, shape (state size,)."""
+
+    typical: np.ndarray  # how much it varies under control
+    moved: np.ndarray  # whether actions or noise affect it, as they do not a clock or a stored goal
+
+
+def state_scales(problem: Problem, params: np.ndarray) -> Scales:
+    """The survey's scales, capped by short runs, because an unstable system inflates them without limit."""
+    model, survey, rng = problem.model, problem.survey, np.random.default_rng(0)
+    pairs = 8 if model.slow else 64
+    starts = np.hstack([start_states(problem, params, pairs, rng), survey.states[:, :pairs]])
+    n = 2 * starts.shape[1]  # each start repeats, with other actions and noise
+    actions = np.tile(random_actions(model.action_space, n, rng), (16, 1, 1))
+    noise = rng.standard_normal((16, model.noise_size, n))
+    ends = model.rollout(starts, actions, params[:, :1], noise).states
+    ends = np.where(np.abs(ends) < RUNAWAY, ends, np.tile(starts, 2))
+    early = np.hstack([starts[:, :pairs], ends[:, :pairs]])
+    typical = np.minimum(survey.state_scale, 3.0 * spread(early))
+    return Scales(typical, (ends[:, : n // 2] != ends[:, n // 2 :]).any(axis=1))
+
+
+def noise_spread(problem: Problem, params: np.ndarray, steps: int) -> np.ndarray:
+    """The standard deviation that some steps of noise give each state variable, shape (state size,)."""
+    model, rng = problem.model, np.random.default_rng(0)
+    if not len(problem.survey.noise_rows):
+        return np.zeros(model.state_size)
+    start = start_states(problem, params, 1, rng)
+    actions = random_actions(model.action_space, steps, rng).T[:, :, None]
+    noise = rng.standard_normal((steps, model.noise_size, 32))
+    ends = model.rollout(start, actions, params[:, :1], noise).states
+    return np.nan_to_num(wrap_angles(ends - ends[:, :1], model.periodic).std(axis=1))
