@@ -313,3 +313,12 @@ def test_a_limit_met_only_now_and_then_is_found():
     assert 0 < np.sum(observations == np.float32(limit)) < 40
     posterior = ABCThompson(simulator=simulator, seed=0).observe(observations, actions).posterior
     assert posterior.interval()["limit"] == pytest.approx((limit, limit), abs=0.005)
+
+
+def test_states_far_beyond_random_play_are_read_from_their_observations():
+    heavy = {"LINK_MASS_1": 1.2, "LINK_MASS_2": 1.9, "LINK_LENGTH_1": 1.6, "LINK_COM_POS_2": 0.95}
+    problem = ABCThompson(simulator="Acrobot-v1", prior=heavy).problem
+    states = np.random.default_rng(0).uniform(-1, 1, (4, 500)) * [[np.pi], [np.pi], [12], [28]]
+    params = problem.prior.median[:, None]
+    read = problem.sensors.invert(problem.model.observe(states, params), params)
+    assert np.abs(np.sin((read - states) / 2)).max() < 1e-4

@@ -54,7 +54,7 @@ class UCT:
     def check(self, problem: Problem) -> None:
         """Raise unless the simulator is made of functions, with discrete actions and few state variables."""
         model = problem.model
-        if not isinstance(model, Batch):
+        if not (isinstance(model, Batch) and model.rewindable):
             raise ValueError(
                 "UCT takes up to 100,000 model steps for a decision, one after another, so it needs a "
                 "Simulator written as functions, not one made from an env. Use planner='auto'."

@@ -3,7 +3,7 @@
 import numpy as np
 
 from abc_agents.simulation.model import Model
-from abc_agents.simulation.rows import wrap_angles
+from abc_agents.simulation.rows import spread, wrap_angles
 from abc_agents.simulation.survey import Survey
 from abc_envs.prior import Prior
 from abc_envs.spaces import random_actions
@@ -24,12 +24,13 @@ class Sensors:
 
     def __init__(self, model: Model, prior: Prior, survey: Survey) -> None:
         self._model = model
-        self._state_scale, self._scale = survey.state_scale[:, None], survey.observation_scale[:, None]
+        params, rng = prior.median[:, None], np.random.default_rng(0)
+        self._state_scale = survey.state_scale[:, None]
+        self._scale = _observation_scale(model, params, survey, rng)[:, None]
         self._nudges = (_NUDGE * self._state_scale * np.eye(model.state_size, model.state_size + 1))[
             ..., None
         ]
 
-        params = prior.median[:, None]
         probes, self._bank = np.array_split(survey.states, [min(64, survey.states.shape[1] // 4)], axis=1)
         self._bank = self._bank[:, :512]
         seen, bank_seen = model.observe(probes, params), model.observe(self._bank, params) / self._scale
@@ -42,7 +43,6 @@ class Sensors:
             for channel, values in enumerate(seen)
             if any(np.cos(values - probes[row]).min() > 1 - 1e-9 for row in model.periodic)
         )
-        rng = np.random.default_rng(0)
         drawn = prior.sample(4, rng)
         self.calibrated = not (np.abs(model.observe(probes, drawn) - seen) > 1e-9 * self._scale).any()
         inferred = self.invert(seen, params)
@@ -69,7 +69,7 @@ class Sensors:
         target = observations / self._scale
         states = self._bank[:, (target.T @ self._bank_seen - self._bank_norms).argmax(axis=1)]
         ridge = 1e-8 * _NUDGE**2 * np.eye(size)
-        for _ in range(12):
+        for _ in range(24):
             nearby = (states[:, None] + self._nudges).reshape(size, -1)
             seen = self._model.observe(nearby, params).reshape(-1, size + 1, n)
             # The last column becomes the miss, and the others the Jacobian.
@@ -90,3 +90,18 @@ class Sensors:
             if largest < _CLOSE:
                 break
         return states
+
+
+def _observation_scale(
+    model: Model, params: np.ndarray, survey: Survey, rng: np.random.Generator
+) -> np.ndarray:
+    """Each channel's spread once the angles go all the way round.
+
+    Where random play only rocks a joint, its cosine barely varies. Weighted by that, it would outvote the
+    sine, and the search for a state would settle on the mirror image.
+    """
+    if model.observes_state or not model.periodic:
+        return survey.observation_scale
+    states = survey.states[:, :256].copy()
+    states[list(model.periodic)] = rng.uniform(-np.pi, np.pi, (len(model.periodic), states.shape[1]))
+    return np.fmax(survey.observation_scale, spread(model.observe(states, params)))
