@@ -44,7 +44,7 @@ class ABCThompson(Agent):
         sampler: "synthetic", "smc", "rejection", or an object with its settings.
         planner: A name in `abc_agents.planning.PLANNERS`, or an object with its settings.
         gamma: The discount of the return to maximise.
-        n_jobs: Threads for a compiled simulator, or joblib workers for a slow one.
+        n_jobs: Threads for a compiled simulator, or joblib workers for one made from an env.
         **common: `seed`, `verbose` and `tensorboard_log`, as in SB3.
     """
 

@@ -123,7 +123,9 @@ class _Search:
             if merits is not None:
                 # The leaders get cells of their own, which are finer because they cover a smaller region.
                 bar = np.partition(merits, -width)[-width]
-                kept = np.union1d(kept, thin_leaders(states, np.where(merits >= bar, merits, -np.inf)))
+                chosen = np.zeros(len(scores), dtype=bool)
+                chosen[kept] = chosen[thin_leaders(states, np.where(merits >= bar, merits, -np.inf))] = True
+                kept = np.flatnonzero(chosen)
             survivors.append(kept)
             states, returns = states.take(kept, axis=1), returns[kept]
             if self._jolts is not None:

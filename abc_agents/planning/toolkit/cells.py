@@ -24,7 +24,8 @@ class Thinner:
         states = np.ascontiguousarray(states)  # or Numba would compile again for each layout
         while True:
             kept = _best_in_cells(states, scores, self._periods, self._divisions)
-            if len(kept) > self._width or len(scores) > self._width:
+            # A small cloud says little of the right size, unless most of it has fallen into the same cells.
+            if len(scores) > min(self._width, 2 * len(kept)):
                 change = (self._width / max(len(kept), 1)) ** self._rate
                 self._divisions = min(self._divisions * change, 4.0 * self._width)
             if len(kept) <= 2 * self._width:
