@@ -322,3 +322,19 @@ def test_states_far_beyond_random_play_are_read_from_their_observations():
     params = problem.prior.median[:, None]
     read = problem.sensors.invert(problem.model.observe(states, params), params)
     assert np.abs(np.sin((read - states) / 2)).max() < 1e-4
+
+
+@pytest.mark.parametrize("seed", [1, 8, 10, 14, 21])
+def test_a_limit_never_reached_is_not_pinned_to_the_highest_noisy_reading(seed):
+    truth = {
+        "max_velocity": 0.1,
+        "min_velocity": -0.1,
+        "force": 0.005,
+        "gravity": 0.007,
+        "action_noise": 0.02,
+    }
+    log = record(gym.make("abc_envs/MountainCar-v0", **truth), 100, seed)
+    posterior = ABCThompson(simulator="abc_envs/MountainCar-v0", seed=seed).observe(*log).posterior
+    for name in "max_velocity", "min_velocity":
+        low, high = posterior.interval(0.99)[name]
+        assert low - 1e-3 < truth[name] < high + 1e-3

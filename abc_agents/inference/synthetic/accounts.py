@@ -19,7 +19,8 @@ from abc_agents.inference.synthetic.filtered import Filtered
 from abc_agents.inference.synthetic.fits import Fit
 from abc_agents.inference.synthetic.modes import Allowance, OutOfBudgetError, Search
 from abc_agents.inference.synthetic.replayed import Replay
-from abc_agents.inference.synthetic.scouting import scan, scout
+from abc_agents.inference.synthetic.scanning import scan
+from abc_agents.inference.synthetic.scouting import scout
 from abc_agents.simulation.problem import Problem
 
 _SCOUTING_STEPS = 200
@@ -95,10 +96,13 @@ class Inquiry:
         size, floor = self.problem.model.state_size, loose.search.likelihood.floor
         if not self.quick and loose.search.free.shape[1] < len(floor):
             search = replace(loose.search, free=np.eye(len(floor), dtype=bool))
-            peaks = search.climb([(peak.point, peak.levels) for peak in loose.peaks[:2]], 8)
+            peaks = search.climb(search.restarts(loose.peaks), 8)
             yield (loose := loose._replace(search=search, peaks=peaks or loose.peaks))
         strict = replace(loose.search, free=loose.search.free[:, ~loose.search.free[-size:].any(axis=0)])
-        peaks = strict.climb([(p.point, np.r_[p.levels[:-size], floor[-size:]]) for p in loose.peaks[:3]], 15)
+        starts = [
+            (point, np.r_[levels[:-size], floor[-size:]]) for point, levels in strict.restarts(loose.peaks)
+        ]
+        peaks = strict.climb(starts, 15)
         if peaks and peaks[0].objective < loose.peaks[0].objective + special.chdtri(size, 0.05) / 2:
             yield self._scanned(Account(strict, peaks, loose.nan_share))
         elif rough:
@@ -111,7 +115,7 @@ class Inquiry:
         free, size = np.eye(len(likelihood.floor), dtype=bool), self.problem.model.state_size
         if kind is Filtered and len(free) > _MANY_LEVELS:  # the reward's, the sensors' and the state's
             free = np.repeat(np.eye(3, dtype=bool), [1, len(free) - 1 - size, size], axis=0)
-        return Search(likelihood, self.coordinates, free, self.allowance, nudge)
+        return Search(likelihood, self.coordinates, free, self.allowance, nudge, 3 if self.quick else 12)
 
     def _scouted(
         self, kind: type, candidates: np.ndarray, chains: int, known_noise: np.ndarray | None
@@ -121,14 +125,14 @@ class Inquiry:
         peaks, nan_share = scout(search, candidates, chains, self.budget, known_noise)
         if peaks and search.likelihood.history is not self.history:
             search = self._search(kind, self.history)
-            peaks = search.climb([(peak.point, peak.levels) for peak in peaks[:3]], 20)
+            peaks = search.climb(search.restarts(peaks), 20)
         return Account(search, peaks, nan_share)
 
     def _refined(self, rough: Account) -> Account:
         """Filter from the replay's peaks, whose errors are shared out between sensors and steps to start."""
         search, survey = self._search(Filtered, self.history), self.problem.survey
         starts = []
-        for peak in rough.peaks[:3]:
+        for peak in search.contenders(rough.peaks):
             share = np.median(peak.levels[1:] - np.log(survey.observation_scale))
             starts.append((peak.point, np.r_[peak.levels - 0.3, np.log(survey.state_scale) + share - 1.5]))
         return Account(search, search.climb(starts, 40), rough.nan_share)

@@ -46,6 +46,12 @@ class Fit:
         """The part of `information` that is about the point, shape (unknown, unknown)."""
         return self.information[: len(self.point), : len(self.point)]
 
+    @property
+    def log_mass(self) -> float:
+        """Of the posterior around this point, roughly and up to a constant."""
+        precision = self.precision * (1 + 1e-12 * np.eye(len(self.point))) + np.eye(len(self.point))
+        return -self.objective - 0.5 * float(np.linalg.slogdet(precision)[1])
+
     def overdispersion(self) -> float:
         """At most how many times the estimate's real variance exceeds what `information` implies.
 

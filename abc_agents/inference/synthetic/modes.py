@@ -17,6 +17,9 @@ _STRIDE = 0.3  # the longest nudge, in standard deviations of the posterior
 _READINGS_AT_ONCE = 2_000_000
 _CONVERGED = 0.1  # nats
 
+Start = tuple[np.ndarray, np.ndarray]
+"""A point, and noise levels."""
+
 
 class OutOfBudgetError(Exception):
     """The next batch of simulations would pass the limit."""
@@ -43,6 +46,7 @@ class Search:
     Attributes:
         free: A boolean column for each group of levels that move together, shape (levels, groups).
         nudge: The longest finite difference in the point.
+        breadth: The most peaks to carry from one stage to the next.
     """
 
     likelihood: Likelihood
@@ -50,6 +54,21 @@ class Search:
     free: np.ndarray
     allowance: Allowance
     nudge: float
+    breadth: int
+
+    def contenders(self, fits: list[Fit], least: int = 3) -> list[Fit]:
+        """The `least` first of some fits, best first, and any others that may hold a share of the mass."""
+        return [
+            fit
+            for rank, fit in enumerate(fits[: self.breadth])
+            if rank < least
+            or fit.objective < fits[0].objective + 9.0
+            or fit.log_mass > fits[0].log_mass - 5.0
+        ]
+
+    def restarts(self, fits: list[Fit]) -> list[Start]:
+        """Where to go on climbing from."""
+        return [(fit.point, fit.levels) for fit in self.contenders(fits)]
 
     def residuals(self, points: np.ndarray, levels: np.ndarray) -> Iterator[Residuals]:
         """At many points, (unknown, n), with the same levels: a few at a time, to bound the memory."""
@@ -67,7 +86,7 @@ class Search:
         self.allowance.spend(points.shape[1] * self.likelihood.steps)
         return self.likelihood.residuals(self.coordinates.params(points), levels)
 
-    def climb(self, starts: list[tuple[np.ndarray, np.ndarray]], rounds: int) -> list[Fit]:
+    def climb(self, starts: list[Start], rounds: int) -> list[Fit]:
         """Improve each (point, levels), all in the same batches. Returns the sound ones, best first."""
         fits = self.linearise(starts)
         damping = dict.fromkeys(range(len(fits)), 0.0)
@@ -89,7 +108,7 @@ class Search:
         fits.sort(key=lambda fit: fit.objective)
         return [fit for fit in fits if not _merged(fit, fits)]
 
-    def linearise(self, starts: list[tuple[np.ndarray, np.ndarray]]) -> list[Fit]:
+    def linearise(self, starts: list[Start]) -> list[Fit]:
         """A fit at each (point, levels), leaving out those where the simulator gives NaN."""
         plain = self.nudge * np.eye(len(self.coordinates.low))
         fits = [fit for fit in self._differences([(*start, plain) for start in starts]) if fit]
@@ -159,12 +178,17 @@ def bounded_newton(
     return optimize.lsq_linear(root.T, target, bounds, method="bvls").x / scale
 
 
+def apart_from(peak: Fit, fits: list[Fit]) -> list[Fit]:
+    """The fits that do not lie on this peak's slope."""
+    return [fit for fit in fits if not _on_slope(fit, peak)]
+
+
 def _merged(fit: Fit, fits: list[Fit]) -> bool:
     """Whether `fit` lies on the slope of a better one's peak."""
-    size = len(fit.point)
-    for index, other in enumerate(fits):
-        if (other.objective, index) < (fit.objective, fits.index(fit)):
-            gap = fit.point - other.point
-            if gap @ other.precision @ gap + gap @ gap < 9 + 2 * size:
-                return True
-    return False
+    rank = fit.objective, fits.index(fit)
+    return any((other.objective, i) < rank and _on_slope(fit, other) for i, other in enumerate(fits))
+
+
+def _on_slope(fit: Fit, peak: Fit) -> bool:
+    gap = fit.point - peak.point
+    return bool(gap @ peak.precision @ gap + gap @ gap < 9 + 2 * len(gap))

@@ -15,7 +15,7 @@ from abc_agents.inference.synthetic.fits import Fit
 from abc_agents.inference.synthetic.importance import gaussian_draws, laplace_suffices, merged, weighted_draws
 from abc_agents.inference.synthetic.misfit import Misfit, find_misfits
 from abc_agents.inference.synthetic.modes import Allowance, OutOfBudgetError, Search
-from abc_agents.inference.synthetic.scouting import mend_outliers, roughness
+from abc_agents.inference.synthetic.scouting import mend_outliers, overlooked, roughness
 from abc_agents.simulation.conditioning import OUTLIER
 from abc_agents.simulation.problem import Problem
 
@@ -70,15 +70,16 @@ class SyntheticLikelihood:
             search, peaks, nan_share, step_errors = inquiry.simplest_account(
                 coordinates.points(candidates), 3 if quick else 8, known_noise
             )
-            jaggedness = 0.0
             with suppress(OutOfBudgetError):
-                if not quick:
-                    peaks = mend_outliers(search, peaks, budget)
-                    jaggedness = roughness(search, peaks[0], budget)
-            best, misfits = peaks[0], find_misfits(peaks[0], coordinates, history)
-            power = _trust(best, steps, step_errors or allowance.exhausted, misfits, jaggedness)
-            peaks = [peak for peak in peaks[:4] if peak.objective < best.objective + 9.0]
-            points, weights = self._draw(search, peaks, power, problem.model.slow, quick, rng)
+                peaks = peaks if quick else mend_outliers(search, peaks, budget)
+            for last_try in quick, True:
+                best, misfits = peaks[0], find_misfits(peaks[0], coordinates, history)
+                jaggedness = 0.0 if quick else roughness(search, best, budget)
+                power = _trust(best, steps, step_errors or allowance.exhausted, misfits, jaggedness)
+                peaks = search.contenders(peaks, 1)
+                points, weights = self._draw(search, peaks, power, problem.model.slow, quick, rng)
+                if last_try or not (peaks := overlooked(search, peaks, points, weights, budget)):
+                    break
 
         noise = np.where(best.levels > search.likelihood.floor + 0.5, np.exp(best.levels), 0.0)
         sensor_noise, state_noise = np.split(noise[1:], [history[0].observations.shape[1]])
