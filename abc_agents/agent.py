@@ -150,7 +150,7 @@ class Agent(ABC):
 
         Args:
             observation: One observation, or a batch of them.
-            state: What the last call returned. Needed where one observation does not tell all.
+            state: What the last call returned. It matters where one observation does not tell all.
             episode_start: For each env, whether to forget `state`.
             deterministic: Play the best policy for the posterior rather than one drawn from it.
 
@@ -171,7 +171,8 @@ class Agent(ABC):
         starts = np.full(len(batch), state is None)
         if episode_start is not None:
             starts |= np.asarray(episode_start, dtype=bool).ravel()
-        actions, state = self._predict(batch, state, starts, deterministic)
+        told = state is not None or episode_start is not None
+        actions, state = self._predict(batch, state, starts if told else None, deterministic)
         return (actions[0, ...] if single else actions), state
 
     def save(self, path: File) -> None:
@@ -303,9 +304,13 @@ class Agent(ABC):
 
     @abstractmethod
     def _predict(
-        self, observations: np.ndarray, state: State, starts: np.ndarray, deterministic: bool
+        self, observations: np.ndarray, state: State, starts: np.ndarray | None, deterministic: bool
     ) -> tuple[np.ndarray, State]:
-        """`predict` for a batch. `starts` is all True if `state` is None. Training must not be affected."""
+        """`predict` for a batch. Training must not be affected.
+
+        Args:
+            starts: All True if `state` is None, or itself None if the caller gave no word of episodes.
+        """
 
     @abstractmethod
     def _log_values(self) -> dict[str, Any]:

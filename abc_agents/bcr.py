@@ -197,8 +197,9 @@ class BCRActorCritic(Agent):
             )
 
     def _predict(
-        self, observations: np.ndarray, state: State, starts: np.ndarray, deterministic: bool
+        self, observations: np.ndarray, state: State, starts: np.ndarray | None, deterministic: bool
     ) -> tuple[np.ndarray, State]:
+        starts = np.ones(len(observations), dtype=bool) if starts is None else starts
         return self._pool.act(self.best_policy, observations, state, starts)
 
     def _log_values(self) -> dict[str, Any]:

@@ -218,14 +218,13 @@ class ABCThompson(Agent):
         return self._deployment
 
     def _predict(
-        self, observations: np.ndarray, state: State, starts: np.ndarray, deterministic: bool
+        self, observations: np.ndarray, state: State, starts: np.ndarray | None, deterministic: bool
     ) -> tuple[np.ndarray, State]:
         if deterministic:
             controller = self._deployed().best()
         else:  # a caller who passes no state cannot tell us of new episodes, and keeps one draw
-            controller = self._deployed().drawn(
-                self._predict_rng, again=state is not None and bool(starts.all())
-            )
+            again = state is not None and starts is not None and bool(starts.all())
+            controller = self._deployed().drawn(self._predict_rng, again)
         columns = np.ascontiguousarray(observations.reshape(len(observations), -1).T, dtype=float)
         actions, state = controller.act(columns, state, starts, self._predict_rng)
         return to_env_actions(self.action_space, actions), state

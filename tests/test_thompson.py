@@ -217,3 +217,15 @@ def test_an_unknown_set_point_is_explored_by_many_draws():
     )
     moves = np.abs(np.diff(episode.observations[66:, 0])) > 0.01  # after the data last doubled
     assert moves.sum() >= 4
+
+
+def test_hidden_velocities_are_followed_even_if_predict_is_passed_no_state():
+    env = gym.make("rl_zoo3.import_envs:CartPoleNoVel-v1")
+    agent = ABCThompson(seed=0).learn(env, 200)
+    for seed in range(2):
+        observation, steps, done = env.reset(seed=seed)[0], 0, False
+        while not done:
+            action, _ = agent.predict(observation, deterministic=True)
+            observation, _, terminated, truncated, _ = env.step(action)
+            steps, done = steps + 1, terminated or truncated
+        assert steps == 500

@@ -13,6 +13,7 @@ Memory = tuple[np.ndarray, ...]
 
 _LEAST_NOISE = 3e-4  # keeps the filter listening to its sensors, in units of each row's scale
 _SAME_MODEL = 3e-4
+_UNRELATED = 25.0  # the surprise beyond which an observation is not taken to follow from the last
 _NO_OUTCOME = np.zeros((0, 1))
 
 
@@ -41,6 +42,7 @@ class Controller:
         self.surprise = np.zeros(1)
         self._typical = params[:, :1].copy()
         self._filters: dict[int, Filter] = {}
+        self._unclaimed: tuple[np.ndarray, Memory] | None = None  # the last observations, and their memory
         self._direct, self._filtering = True, False
         if problem.model.rewindable and (watchful or policy.reads == "states"):
             survey = problem.survey
@@ -55,19 +57,32 @@ class Controller:
             self._noise = sensors, np.ones(2), np.hypot(doubt, 0 if state_noise is None else state_noise)
 
     def act(
-        self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray, rng: np.random.Generator
+        self,
+        observations: np.ndarray,
+        memory: Memory | None,
+        starts: np.ndarray | None,
+        rng: np.random.Generator,
     ) -> tuple[np.ndarray, Memory]:
-        """Actions, (action size, n), for observations, (observation size, n)."""
+        """Actions, (action size, n), for observations, (observation size, n).
+
+        Args:
+            starts: Which envs begin an episode. None is for a caller who tells nothing and hands back no
+                memory: an observation then continues the last call's episode if it could have.
+        """
         if self._filtering:
-            cloud = self._follow(observations, memory, starts)
+            cloud = (
+                self._guess(observations) if starts is None else self._follow(observations, memory, starts)
+            )
         if self.policy.reads == "observations":
             inputs = observations
         elif self._direct:
             inputs = self.problem.sensors.invert(observations, self._typical)
         else:
-            inputs = self._filter(len(starts)).mean(cloud)
+            inputs = self._filter(observations.shape[1]).mean(cloud)
         actions = self.policy.act(inputs, rng)
-        return actions, self._remember(cloud, actions) if self._filtering else ()
+        memory = self._remember(cloud, actions) if self._filtering else ()
+        self._unclaimed = (observations.copy(), memory) if memory and starts is None else None
+        return actions, memory
 
     def catch_up(self, observations: list[np.ndarray], actions: list[np.ndarray]) -> Memory | None:
         """The memory of one env after steps that another controller took."""
@@ -76,6 +91,16 @@ class Controller:
             cloud = self._follow(observation.reshape(-1, 1).astype(float), memory, starts)
             memory = self._remember(cloud, action.reshape(-1, 1).astype(float))
         return memory
+
+    def _guess(self, observations: np.ndarray) -> np.ndarray:
+        n, (last, memory) = observations.shape[1], self._unclaimed or (observations, None)
+        if last.shape != observations.shape or np.array_equal(last, observations):
+            return self._follow(observations, None, np.ones(n, dtype=bool))
+        cloud = self._follow(observations, memory, np.zeros(n, dtype=bool))
+        if (unrelated := self.surprise > _UNRELATED).any():
+            anywhere = self._filter(n).start(first_guess(self.problem, observations, False), observations)
+            cloud = np.where(np.tile(unrelated, cloud.shape[1] // n), anywhere, cloud)
+        return cloud
 
     def _follow(self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray) -> np.ndarray:
         n, size = len(starts), self.problem.model.state_size
