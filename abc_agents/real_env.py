@@ -59,9 +59,9 @@ class RealEnv:
     """
 
     def __init__(self, env: Any) -> None:
-        from stable_baselines3.common.env_util import is_wrapped
-        from stable_baselines3.common.monitor import Monitor
         from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, unwrap_vec_normalize
+
+        from abc_agents.lone_env import LoneEnv
 
         self.given = env
         env = gym.make(env) if isinstance(env, str) else env
@@ -77,7 +77,7 @@ class RealEnv:
             self.vec_env: Any = env
             spec = env.get_attr("spec", 0)[0]
         else:
-            self.vec_env = DummyVecEnv([lambda: env if is_wrapped(env, Monitor) else Monitor(env)])
+            self.vec_env = LoneEnv(env)
             spec = env.spec
         layers = [self.vec_env]
         while hasattr(layers[-1], "venv"):

@@ -92,7 +92,7 @@ def regrets(task: str, actors: list[Actor], seed: int) -> dict[str, float]:
 
 
 def main() -> None:
-    command = parser(__doc__, runs=20)
+    command = parser(__doc__, runs=40)
     command.add_argument("--tasks", nargs="+", choices=SETTINGS, default=list(SETTINGS))
     command.add_argument("--cache", type=Path, help="a folder that keeps the checkpoints for the next run")
     args = command.parse_args()
