@@ -127,3 +127,11 @@ def test_random_play_is_never_refused(task):
         agent.observe(*record(env, 1 + seed % 30, seed))
     check_policies(agent.history, env.action_space)
     assert len(agent.history) == 100
+
+
+def test_a_named_policy_must_be_the_one_that_acted():
+    log, rng = spring_log(40), np.random.default_rng(0)
+    agent = ABCThompson(simulator=SPRING, sampler="smc")
+    with pytest.raises(ValueError, match="does not choose its actions"):
+        agent.observe(*log, policy=lambda seen: [-seen[0]])
+    assert agent.observe(*log, policy=lambda seen: rng.uniform(-1, 1, 1)).history

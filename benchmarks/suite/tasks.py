@@ -1,8 +1,5 @@
 """The tasks, and the real and simulated envs that each gives to a run."""
 
-import math
-from collections.abc import Callable
-from copy import copy
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module
@@ -21,19 +18,10 @@ POMDP, BANDIT = "abc_envs/SigmoidPOMDP-v0", "abc_envs/SigmoidBandit-v0"
 # Scoring needs episodes to end, so an env without a step limit is given this one.
 STEP_LIMIT = 1000
 
-
-def _cart_and_angle(state: Any, params: Any) -> tuple[float, float, float, float]:
-    return state[0], 0.0, state[2], 0.0
-
-
-def _angle(state: Any, params: Any) -> tuple[float, float, float]:
-    return math.cos(state[0]), math.sin(state[0]), 0.0
-
-
-# RL Zoo's partially observed tasks: the env underneath, the channels left, and a model of that sensor.
-NO_VELOCITY: dict[str, tuple[str, tuple[int, ...], Callable[..., Any]]] = {
-    "CartPoleNoVel-v1": ("CartPole-v1", (1, 0, 1, 0), _cart_and_angle),
-    "PendulumNoVel-v1": ("Pendulum-v1", (1, 1, 0), _angle),
+# RL Zoo's partially observed tasks: the env underneath, and the channels left.
+NO_VELOCITY = {
+    "CartPoleNoVel-v1": ("CartPole-v1", (1, 0, 1, 0)),
+    "PendulumNoVel-v1": ("Pendulum-v1", (1, 1, 0)),
 }
 
 
@@ -71,11 +59,7 @@ class System:
         """The model, with its prior, that ABCThompson is given."""
         if self.task == POMDP:
             return sigmoid_simulator(self.seed)
-        if self.task in NO_VELOCITY:
-            masked = copy(MODELS[self.env_id])
-            masked.observe = NO_VELOCITY[self.task][2]
-            return masked
-        return MODELS[self.env_id]
+        return MODELS[self.zoo_id]
 
     def default_physics(self) -> dict[str, float]:
         """What someone who had taken no real step would put in the simulator."""

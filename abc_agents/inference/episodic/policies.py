@@ -8,8 +8,8 @@ from gymnasium import spaces
 from scipy import stats
 
 from abc_agents.codec import find_unsaved
-from abc_agents.inference.history import History, thinned
-from abc_agents.simulation.policy import RandomPolicy
+from abc_agents.inference.history import Episode, History, thinned
+from abc_agents.simulation.policy import RandomPolicy, UsersPolicy
 from abc_envs.spaces import ActionSpace, action_bounds
 
 _FALSE_ALARMS = 1e-7  # for each test; a refusal of good data must be very rare
@@ -25,6 +25,12 @@ def check_policies(history: History, space: ActionSpace) -> None:
                 f"{_NEEDED}, but the policy of episode {index} {why}. "
                 "Give the episodes to a new agent with `observe(..., policy=...)`."
             )
+        if isinstance(episode.policy, UsersPolicy) and _plays_otherwise(episode, episode.policy, space):
+            raise ValueError(
+                f"{_NEEDED}, but the one named for episode {index} does not choose its actions. A model is "
+                "asked for its deterministic action, without a memory. If it explored at random, pass a "
+                "function that does: `lambda obs: model.predict(obs)[0]`."
+            )
     supposed = [episode for episode in history if isinstance(episode.policy, RandomPolicy) and len(episode)]
     if supposed and (flaw := _why_not_random(thinned(supposed, 10_000), space)):
         raise ValueError(
@@ -32,6 +38,15 @@ def check_policies(history: History, space: ActionSpace) -> None:
             "Name it with `observe(..., policy=...)`. The default sampler needs no policy, but takes only "
             "continuous priors and a simulator whose state can be set."
         )
+
+
+def _plays_otherwise(episode: Episode, policy: UsersPolicy, space: ActionSpace) -> bool:
+    """Whether a policy always answers the episode's observations alike, and often not as recorded."""
+    sample, (low, high) = episode.part(0, 50), action_bounds(space)
+    seen = np.tile(sample.observations[:-1].T, 20)
+    answers = policy.act(seen, np.random.default_rng(0)).clip(low, high).reshape(len(low), 20, -1)
+    wrong = (np.abs(answers[:, 0] - sample.actions.T) > 0.01 * (high - low)).any(axis=0)
+    return bool(wrong.sum() > 2 + len(sample) / 10 and np.allclose(answers, answers[:, :1], atol=1e-5))
 
 
 def _why_not_random(history: History, space: ActionSpace) -> str | None:
