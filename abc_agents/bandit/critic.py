@@ -11,8 +11,8 @@ from abc_agents.bandit.hierarchy import condition, describe, fit_spread, lever_n
 from abc_agents.codec import saveable
 
 _TEMPERATURE = 0.15  # enough to make up for errors in the fit, and to send parallel envs to different levers
-_SIMULATOR_ODDS = 0.2  # that it is of use; low, as trusting a wrong one costs more than doubting a right one
-_SIMULATOR_ERROR = 0.25  # its typical error before any real pull, as a share of the differences it predicts
+_SIMULATOR_ODDS = 0.5  # that it is of use; low, as trusting a wrong one costs more than doubting a right one
+_SIMULATOR_ERROR = 0.5  # its typical error before any real pull, as a share of the differences it predicts
 
 
 @saveable
