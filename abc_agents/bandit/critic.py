@@ -11,8 +11,8 @@ from abc_agents.bandit.hierarchy import condition, describe, fit_spread, lever_n
 from abc_agents.codec import saveable
 
 _TEMPERATURE = 0.15  # enough to make up for errors in the fit, and to send parallel envs to different levers
-_SIMULATOR_ODDS = 0.5  # that it is of use; low, as trusting a wrong one costs more than doubting a right one
-_SIMULATOR_ERROR = 0.5  # its typical error before any real pull, as a share of the differences it predicts
+_SIMULATOR_ODDS = 0.3  # that it is of use; low, as trusting a wrong one costs more than doubting a right one
+_SIMULATOR_ERROR = 0.4  # its typical error before any real pull, as a share of the differences it predicts
 
 
 @saveable
@@ -141,7 +141,7 @@ class Critic:
         if temperature is not None:
             return int(belief.draw(rng, temperature).argmax())
         # Levers that a forecast ties together teach each other, so each has less to gain from its own pulls.
-        optimism = belief.optimism(pulls_left / 4 if self.informed else pulls_left)
+        optimism = belief.optimism(pulls_left / 8 if self.informed else pulls_left)
         index = belief.draw(rng, _TEMPERATURE) + optimism
         lever = int(index.argmax())
         if self.known is not None:
@@ -180,6 +180,8 @@ class Critic:
             offset = np.full((len(residuals), 1), 2.0 * scale)
             rival = fit_spread(residuals, informed.data[1], offset, 0, scale)[1]
             tested = np.count_nonzero(self.scores.counts) >= 3  # a free offset explains fewer too easily
+            # Equal scores that are as good as was promised are a ceiling, and say nothing against it.
+            tested &= bool(cold) or informed.data[0][self.scores.counts > 0].mean() < -informed.typical
             self.overruled = bool(tested and rival > evidence + math.log(_SIMULATOR_ODDS))
         else:
             self.overruled = self.forecast is not None
