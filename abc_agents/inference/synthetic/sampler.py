@@ -117,7 +117,7 @@ class SyntheticLikelihood:
         """Weighted points: by importance sampling if that is affordable and works, else from Laplace."""
         lanes = self._seconds(slow, quick) / search.likelihood.cost
         with suppress(OutOfBudgetError):
-            affordable = lanes > 4 and len(peaks[0].point) and not (slow and quick)
+            affordable = lanes > (32 if quick else 4) and len(peaks[0].point) and not (slow and quick)
             if affordable and not (slow and laplace_suffices(search, peaks[0], power, rng)):
                 n = 64 if quick else min(max(int(1.5 * lanes), 128), self.particles)
                 points, weights = merged(weighted_draws(search, peaks, power, n, rng, thorough=not quick))
