@@ -22,6 +22,7 @@ from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
 
 _SHORT = 48  # steps to look ahead once a system with informative rewards has left its plan
+_PATIENCE = 24  # steps between searches for a goal that the last search did not find
 
 
 @saveable
@@ -68,6 +69,9 @@ class SearchPlanner:
                 branches //= 2
             elif not search.payoffs.flat:
                 steps, branches = min(steps, _SHORT), branches // 8
+            elif not search.payoffs.perilous:  # it found no goal, and one step on it would find none either
+                left = min(earlier.trusted, _PATIENCE)
+                return trace(problem, params, state, earlier.actions[: left + 1], left)
         actions = search.best_actions(state, max(1, steps), branches, rng)
         return trace(problem, params, state, actions, max(2, steps // 2))
 

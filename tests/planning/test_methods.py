@@ -2,11 +2,13 @@
 
 import dataclasses
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from scipy import linalg
 
-from abc_agents.planning import PLANNERS
+from abc_agents import ABCThompson
+from abc_agents.planning import PLANNERS, SearchPlanner, search
 from abc_agents.planning.following import PlanFollower, trace
 from abc_agents.planning.grid.lattice import Lattice, place_nodes
 from abc_agents.planning.toolkit.cells import Thinner
@@ -120,3 +122,17 @@ def test_a_plan_is_renewed_when_the_system_strays_but_not_when_a_question_is_rep
     assert actions[0, 0] == 0 and len(follower.asked) == 1
     follower.step(states + 0.5)
     assert follower.asked[1].states[0] == pytest.approx(states[:, 0])
+
+
+def test_a_search_for_a_goal_out_of_reach_is_not_repeated_at_every_step(monkeypatch):
+    searches, best_actions = [], search._Search.best_actions
+    monkeypatch.setattr(
+        search._Search, "best_actions", lambda *args: searches.append(1) or best_actions(*args)
+    )
+    env = gym.make("abc_envs/Acrobot-v0", gravity=10.5)
+    believed = env.unwrapped.params._asdict() | {"gravity": 9.8, "goal_height": 5.0}
+    agent = ABCThompson(env, prior=believed, planner=SearchPlanner(300, 100), seed=0)
+    observation = env.reset(seed=0)[0]
+    for _ in range(60):
+        observation = env.step(agent.predict(observation, deterministic=True)[0])[0]
+    assert 1 < len(searches) < 10
