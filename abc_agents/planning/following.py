@@ -27,6 +27,7 @@ class Plan(NamedTuple):
         trusted: How many steps to follow before planning again; the last ones are short-sighted.
         tolerance: How far a state may stray before then, in typical scales.
         gains: Corrections to the action per unit of straying, shape (steps, action size, state size).
+        aimless: Whether it only passes the time, so that it suits any state as well as its own.
     """
 
     states: np.ndarray
@@ -35,12 +36,13 @@ class Plan(NamedTuple):
     trusted: int
     tolerance: float = 1e-3
     gains: np.ndarray | None = None
+    aimless: bool = False
 
     def after(self, steps: int) -> "Plan":
         """What is left after some steps."""
         gains = None if self.gains is None else self.gains[steps:]
         rest = self.states[steps:], self.actions[steps:], self.rewards[steps:]
-        return Plan(*rest, self.trusted - steps, self.tolerance, gains)
+        return Plan(*rest, self.trusted - steps, self.tolerance, gains, self.aimless)
 
     def value(self, gamma: float) -> float:
         """The expected return."""
@@ -92,7 +94,7 @@ class PlanFollower:
                 errors = wrap_angles(state[:, None] - expected, self._periodic).T
                 distances = (np.abs(errors) / self._reach).max(axis=1)
                 nearest = int(distances.argmin())
-                if distances[nearest] < 1.0:
+                if distances[nearest] < 1.0 or self._plans[nearest].aimless:
                     earlier, error = self._plans[nearest], errors[nearest]
                     unused.pop(nearest, None)
             # The same question gets the same answer, unless a plan foresaw it and has to move on.

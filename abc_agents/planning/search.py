@@ -69,11 +69,13 @@ class SearchPlanner:
                 branches //= 2
             elif not search.payoffs.flat:
                 steps, branches = min(steps, _SHORT), branches // 8
-            elif not search.payoffs.perilous:  # it found no goal, and one step on it would find none either
+            elif earlier.aimless:  # it found no goal, and one step on it would find none either
                 left = min(earlier.trusted, _PATIENCE)
-                return trace(problem, params, state, earlier.actions[: left + 1], left)
+                return trace(problem, params, state, earlier.actions[: left + 1], left)._replace(aimless=True)
         actions = search.best_actions(state, max(1, steps), branches, rng)
-        return trace(problem, params, state, actions, max(2, steps // 2))
+        plan = trace(problem, params, state, actions, max(2, steps // 2))
+        seeking = search.payoffs.flat and not search.payoffs.perilous
+        return plan._replace(aimless=seeking and plan.trusted < len(plan.actions))
 
 
 def scout(problem: Problem, params: np.ndarray, starts: np.ndarray, rng: np.random.Generator) -> list[Plan]:
