@@ -21,7 +21,7 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
 
-_SHORT = 48  # steps to look ahead once a system with informative rewards has left its plan
+_SHORT = 48  # steps to look ahead once a system has left its plan, unless a distant goal is all that pays
 _PATIENCE = 24  # steps between searches for a goal that the last search did not find
 
 
@@ -67,7 +67,7 @@ class SearchPlanner:
                 if repaired is not None:
                     return repaired
                 branches //= 2
-            elif not search.payoffs.flat:
+            elif not search.payoffs.flat or search.payoffs.survival:
                 steps, branches = min(steps, _SHORT), branches // 8
             elif earlier.aimless:  # it found no goal, and one step on it would find none either
                 left = min(earlier.trusted, _PATIENCE)
