@@ -43,16 +43,16 @@ def learn_and_predict(task: str, seed: int) -> ABCThompson:
 
 
 def predict_ms(agent: ABCThompson, task: str, envs: int, carry_state: bool, first_seed: int) -> float:
-    """The mean for one env's step, over whole episodes."""
+    """The mean for one env's step. Episodes restart as they end, so any number of envs plans as often."""
     seconds, steps = 0.0, 0
-    for seed in range(first_seed, first_seed + 320, 64):
+    for seed in range(first_seed, first_seed + max(32 // envs, 1)):
         vector = gym.make_vec(task, envs, "sync")
-        (observations, _), state, live = vector.reset(seed=seed), None, np.ones(envs, dtype=bool)
-        while live.any():
+        (observations, _), state = vector.reset(seed=seed), None
+        for _ in range(400):
             call = partial(agent.predict, observations, state if carry_state else None, deterministic=True)
             (actions, state), took = timed(call, time.perf_counter)
-            observations, _, terminated, truncated, _ = vector.step(actions)
-            seconds, steps, live = seconds + took, steps + envs, live & ~(terminated | truncated)
+            observations = vector.step(actions)[0]
+            seconds, steps = seconds + took, steps + envs
     return 1e3 * seconds / steps
 
 

@@ -21,7 +21,7 @@ def _classic(ppo: int, **others: int) -> dict[str, int]:
     return {"ppo": ppo, **others, "ppo-default": ppo, "ppo-randomised": ppo} | _OURS | _REFERENCES
 
 
-# The baselines' caps lie past the point where each reaches its threshold on the default physics.
+# A baseline's cap is about what it needs to reach its threshold on the default physics, or more.
 CURVES: dict[str, Caps] = {
     "gymnasium": {
         "CartPole-v1": _classic(32_768, dqn=32_768),
