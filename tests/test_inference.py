@@ -11,8 +11,10 @@ from scipy import stats
 from abc_agents import ABCThompson, PosteriorWarning
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.posterior import Posterior
+from abc_agents.inference.synthetic.filtered import Filtered
 from abc_envs import SimulatorEnv
 from abc_envs.hidden import make_with_physics
+from abc_envs.sigmoid import sigmoid_simulator
 from benchmarks.inference.regimes import MISSPECIFIED, WELL_SPECIFIED
 from benchmarks.speed.systems import CRANE
 from tests.systems import SPRING, SPRING_POSITION, SPRING_TRUTH, count_reset, record, simulator_of, spring_log
@@ -338,3 +340,14 @@ def test_a_limit_never_reached_is_not_pinned_to_the_highest_noisy_reading(seed):
     for name in "max_velocity", "min_velocity":
         low, high = posterior.interval(0.99)[name]
         assert low - 1e-3 < truth[name] < high + 1e-3
+
+
+def test_a_filter_that_is_still_locking_on_takes_nothing_from_rewards():
+    # Six hidden variables. If early rewards moved the state, the targets would change later predictions.
+    sizes = {"action_size": 2, "observation_size": 3, "hidden_size": 6}
+    env = gym.make("abc_envs/SigmoidPOMDP-v0", **sizes)
+    agent = ABCThompson(simulator=sigmoid_simulator(**sizes)).observe(*record(env, 40))
+    likelihood, params = Filtered(agent.problem, agent.history), np.array([[1.0, 1.0], *[[-0.4, 0.4]] * 3])
+    errors = likelihood.residuals(params, np.tile(likelihood.ceiling[:, None] - 8, 2)).errors
+    assert errors[:5, 2:, 0] == pytest.approx(errors[:5, 2:, 1])
+    assert np.all(errors[5:, 0, 0] != errors[5:, 0, 1])

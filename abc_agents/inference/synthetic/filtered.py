@@ -80,10 +80,13 @@ class Filtered:
         from_reset = np.tile([self.history[i].from_reset for i in group], lanes)
         tracker = Filter(self._problem, params, self.noise(levels))
         results = np.empty((2, len(times), *tracker.errors.shape))
-        outcome = slice(0 if longest.rewards is not None else 1, 2)
+        # While much is hidden, the filter's own errors are large. Rewards would let a goal's position
+        # explain them away, so those count only once it has had time to lock on.
+        settling = min(self._problem.sensors.hidden.sum() - 2, len(longest) // 4)
         cloud = tracker.start(self._tie(guess, params, from_reset), actual[0, 2:])
         for time in range(len(times)):
             if time:
+                outcome = slice(0 if longest.rewards is not None and time > settling else 1, 2)
                 cloud = tracker.advance(cloud, actions[time - 1], actual[time, 2:], actual[time, outcome])
             results[0, time], results[1, time] = tracker.errors, tracker.deviations
         return results
