@@ -159,9 +159,9 @@ class Critic:
                 return rival
         return lever
 
-    def least_pulled(self, rng: np.random.Generator) -> int:
-        """One of the levers with the fewest pulls."""
-        return int(np.argmin(self.scores.counts + rng.random(len(self.scores.counts))))
+    def least_pulled(self, rng: np.random.Generator, unscored: np.ndarray | int = 0) -> int:
+        """One of the levers with the fewest pulls, counting each one's `unscored` pulls too."""
+        return int(np.argmin(self.scores.counts + unscored + rng.random(len(self.scores.counts))))
 
     def best(self) -> int:
         """The judged lever with the highest expected score."""

@@ -142,10 +142,11 @@ class Player:
                 self.unfinished.forget(lever)
                 return lever
         elif self.length == EPISODE and temperature is None and not self.critic.informed:
-            begun = self.critic.scores.counts.astype(float)
-            np.add.at(begun, [pull.lever for pull in self.unfinished.broken + self._episodes_under_way()], 1)
-            if self.critic.clueless or np.count_nonzero(begun) < min(len(pool), _FIRST_TRIED):
-                return int(np.argmin(begun + rng.random(len(pool))))
+            levers = [pull.lever for pull in self.unfinished.broken + self._episodes_under_way()]
+            unscored = np.bincount(np.array(levers, dtype=int), minlength=len(pool))
+            tried = np.count_nonzero(self.critic.scores.counts + unscored)
+            if self.critic.clueless or tried < min(len(pool), _FIRST_TRIED):
+                return self.critic.least_pulled(rng, unscored)
         if self.pacing and self.pulled <= trial_pulls(self.length, len(pool), self._goal):
             return self.critic.least_pulled(rng)
         # The first pull's guess is for want of a real episode to go by.

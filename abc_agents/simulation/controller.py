@@ -97,10 +97,7 @@ class Controller:
         if last.shape != observations.shape or np.array_equal(last, observations):
             return self._follow(observations, None, np.ones(n, dtype=bool))
         cloud = self._follow(observations, memory, np.zeros(n, dtype=bool))
-        if (unrelated := self.surprise > _UNRELATED).any():
-            anywhere = self._filter(n).start(first_guess(self.problem, observations, False), observations)
-            cloud = np.where(np.tile(unrelated, cloud.shape[1] // n), anywhere, cloud)
-        return cloud
+        return self._restarted(cloud, self.surprise > _UNRELATED, observations, from_reset=False)
 
     def _follow(self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray) -> np.ndarray:
         n, size = len(starts), self.problem.model.state_size
@@ -114,10 +111,18 @@ class Controller:
         cloud = clouds.transpose(1, 2, 0).reshape(size, -1)
         cloud = tracker.advance(cloud, actions.T, observations, _NO_OUTCOME)
         self.surprise = ((tracker.errors[2:] / tracker.deviations[2:]) ** 2).mean(axis=0)
-        if (restart := starts | ~np.isfinite(self.surprise)).any():
-            fresh = tracker.start(first_guess(self.problem, observations, True), observations)
-            cloud = np.where(np.tile(restart, cloud.shape[1] // n), fresh, cloud)
-        return cloud
+        return self._restarted(cloud, starts | ~np.isfinite(self.surprise), observations, from_reset=True)
+
+    def _restarted(
+        self, cloud: np.ndarray, envs: np.ndarray, observations: np.ndarray, from_reset: bool
+    ) -> np.ndarray:
+        """The cloud, with the flagged envs begun anew from their observations."""
+        if not envs.any():
+            return cloud
+        fresh = self._filter(len(envs)).start(
+            first_guess(self.problem, observations, from_reset), observations
+        )
+        return np.where(np.tile(envs, cloud.shape[1] // len(envs)), fresh, cloud)
 
     def _remember(self, cloud: np.ndarray, actions: np.ndarray) -> Memory:
         return cloud.reshape(len(cloud), -1, actions.shape[1]).transpose(2, 0, 1), actions.T.copy()

@@ -9,6 +9,7 @@ from scipy import stats
 
 from abc_agents.codec import find_unsaved
 from abc_agents.inference.history import Episode, History, thinned
+from abc_agents.inference.regression import explained_squares
 from abc_agents.simulation.policy import RandomPolicy, UsersPolicy
 from abc_envs.spaces import ActionSpace, action_bounds
 
@@ -69,9 +70,9 @@ def _why_not_random(history: History, space: ActionSpace) -> str | None:
         if evenness < _FALSE_ALARMS:
             return "are not spread evenly over the action space"
         target = column - column.mean()
-        slopes, _, rank, _ = np.linalg.lstsq(clues, target, rcond=1e-7)
+        explained, rank = explained_squares(clues, target)
         if 0 < rank < n - 1 and target.any():
-            share = np.sum((clues @ slopes) ** 2) / (target @ target)
+            share = explained / (target @ target)
             # Discrete actions can be fitted exactly by chance, so they get the more lenient test.
             chance = (
                 stats.chi2.sf(n * share, rank)

@@ -49,17 +49,20 @@ class Fit:
     @property
     def log_mass(self) -> float:
         """Of the posterior around this point, roughly and up to a constant."""
-        precision = self.precision * (1 + 1e-12 * np.eye(len(self.point))) + np.eye(len(self.point))
-        return -self.objective - 0.5 * float(np.linalg.slogdet(precision)[1])
+        return -self.objective - 0.5 * float(np.linalg.slogdet(self._with_prior())[1])
 
     def overdispersion(self) -> float:
         """At most how many times the estimate's real variance exceeds what `information` implies.
 
         It is near 1 if the errors are Gaussian, and larger where they are skewed or heavy-tailed.
         """
-        size = len(self.point)
-        root = np.linalg.cholesky(self.precision * (1 + 1e-12 * np.eye(size)) + np.eye(size))
-        return float(np.linalg.norm(np.linalg.solve(root, self.scores.T), 2) ** 2) if size else 1.0
+        root = np.linalg.cholesky(self._with_prior())
+        return float(np.linalg.norm(np.linalg.solve(root, self.scores.T), 2) ** 2) if len(root) else 1.0
+
+    def _with_prior(self) -> np.ndarray:
+        """The posterior's precision. The sliver keeps rounding from making it indefinite."""
+        identity = np.eye(len(self.point))
+        return self.precision * (1 + 1e-12 * identity) + identity
 
 
 def fit_from_lanes(point: np.ndarray, levels: np.ndarray, nudges: np.ndarray, lanes: Residuals) -> Fit | None:

@@ -7,6 +7,7 @@ from scipy import special
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import History
+from abc_agents.inference.regression import explained_squares
 from abc_agents.inference.synthetic.fits import Fit
 from abc_agents.inference.synthetic.modes import bounded_newton
 from abc_agents.simulation.conditioning import OUTLIER
@@ -86,17 +87,12 @@ def _predictable_errors(fit: Fit, history: History) -> list[Misfit]:
         target = errors[now, channel]
         for clue, regressors in clues.items():
             regressors = regressors / np.maximum(np.abs(regressors).max(axis=0), 1e-300)
-            explained, rank = _explained(regressors, target)
+            explained, rank = explained_squares(regressors, target)
             # White's form of the test holds even if the errors' size varies or their tails are heavy.
-            robust, _ = _explained(regressors * target[:, None], np.ones(len(now)))
+            robust, _ = explained_squares(regressors * target[:, None], np.ones(len(now)))
             limit = special.chdtri(max(rank, 1), _FALSE_ALARMS / (len(clues) * len(channels)))
             if explained > limit and robust > min(limit, 0.4 * len(now)):
                 where = "the reward" if channel == 0 else f"observation {channel - 2}"
                 misfit = Misfit(f"its error in {where} follows {clue}", explained - rank, notable[channel])
                 found.append((misfit.notable, channel != 0, misfit.size, misfit))
     return [max(found)[-1]] if found else []
-
-
-def _explained(regressors: np.ndarray, target: np.ndarray) -> tuple[float, int]:
-    slopes, _, rank, _ = np.linalg.lstsq(regressors, target, rcond=1e-7)
-    return float(np.sum((regressors @ slopes) ** 2)), int(rank)
