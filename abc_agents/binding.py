@@ -8,7 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.inference import SAMPLERS, STATISTICS, Sampler
+from abc_agents.core import Inference
+from abc_agents.inference import SAMPLERS, STATISTICS
 from abc_agents.real_env import Task
 from abc_agents.simulation.problem import Problem
 from abc_envs import MODELS
@@ -89,7 +90,7 @@ def named(kind: str, choice: Any, options: Mapping[str, Any]) -> Any:
     return options[choice]()
 
 
-def choose_sampler(choice: Any, statistic: Any, problem: Problem | None) -> Sampler:
+def choose_sampler(choice: Any, statistic: Any, problem: Problem | None) -> Inference:
     """The sampler, with the statistic in it. "auto" is the synthetic likelihood wherever that applies."""
     statistic = named("statistic", statistic, {"auto": lambda: None, **STATISTICS})
     whole_episodes = statistic is not None or (

@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from abc_agents.codec import is_saveable
+from abc_agents.core import Planner, Policy
 from abc_agents.inference.particles import Particles
-from abc_agents.planning import Planner
 from abc_agents.simulation.controller import Controller, alike
-from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.progress import showing_progress
 
@@ -55,7 +54,7 @@ class Deployment:
         if kind not in self._controllers:
             params, policy = self.plans[kind]
             if policy is None:
-                with showing_progress("Planning", self.problem.model.slow):
+                with showing_progress("Planning"):
                     policy = self.planner.plan(self.problem, params, np.random.default_rng(self.seed))
             self.plans[kind] = params, policy if is_saveable(policy) else None
             noise = self.particles.sensor_noise, self.particles.state_noise

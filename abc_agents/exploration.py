@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from abc_agents.core import Planner
 from abc_agents.inference.history import Episode, History
 from abc_agents.inference.particles import Particles
-from abc_agents.planning import Planner
-from abc_agents.planning.freezing import freeze
+from abc_agents.planning.distillation import freeze
 from abc_agents.real_env import Step
 from abc_agents.simulation.controller import Controller, Memory, alike, disagreement
 from abc_agents.simulation.problem import Problem

@@ -15,7 +15,7 @@ from abc_agents.agent import Agent
 from abc_agents.codec import find_unsaved
 from abc_agents.deployment import Deployment
 from abc_agents.exploration import Explorer
-from abc_agents.inference.episodic.policies import check_policies
+from abc_agents.inference.abc.policies import check_policies
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.posterior import Posterior, PosteriorWarning
@@ -30,6 +30,7 @@ from abc_agents.simulation.signature import signature
 from abc_envs.spaces import to_env_actions
 
 _PRIOR_DRAWS = 1024
+_REFIT_SECONDS = 0.1  # while exploring, only a draw or two is taken of each posterior
 
 
 class ABCThompson(Agent):
@@ -122,7 +123,7 @@ class ABCThompson(Agent):
         if self._posterior is None:
             if self._explorer:
                 self._bind(self.task)  # the simulator's code may have been edited since
-            self._posterior = Posterior(self.problem, self.history, self._fit(quick=False), self._entropy)
+            self._posterior = Posterior(self.problem, self.history, self._fit(), self._entropy)
             for reason in self._posterior.particles.warnings:
                 warnings.warn(reason, PosteriorWarning, stacklevel=2)
         return self._posterior
@@ -186,7 +187,8 @@ class ABCThompson(Agent):
             self._closed += explorer.close(
                 [env for env in explorer.runs if env >= len(starts) or starts[env]]
             )
-        actions = explorer.act(observations, starts, self._steps, lambda: self._fit(quick=True), self._rng)
+        budget = self.problem.steps_in(_REFIT_SECONDS)
+        actions = explorer.act(observations, starts, self._steps, lambda: self._fit(budget), self._rng)
         return to_env_actions(self.action_space, actions)
 
     def _record(self, env: int, step: Step) -> None:
@@ -201,15 +203,15 @@ class ABCThompson(Agent):
         self._steps += steps
         self._posterior = self._deployment = None
 
-    def _fit(self, quick: bool) -> Particles:
+    def _fit(self, budget: int | None = None) -> Particles:
         explorer, rng = self._bound(), np.random.default_rng([self._entropy, self._steps])
         if not self._steps:
             return Particles(
                 self.problem.prior.sample(_PRIOR_DRAWS, rng), np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)
             )
         earlier = explorer.particles if explorer.fitted_at else None
-        with showing_progress("Inferring", self.problem.model.slow):
-            return self.sampler.fit(self.problem, self.history, rng, earlier, quick)
+        with showing_progress("Inferring"):
+            return self.sampler.fit(self.problem, self.history, rng, earlier, budget)
 
     def _deployed(self) -> Deployment:
         if self._deployment is None:

@@ -8,7 +8,7 @@ from stable_baselines3 import DQN, SAC
 from stable_baselines3.common.env_util import make_vec_env
 
 from abc_agents import ABCThompson
-from abc_agents.inference.episodic.policies import check_policies
+from abc_agents.inference.abc.policies import check_policies
 from abc_envs import SimulatorEnv
 from tests.systems import SPRING, SPRING_TRUTH, record, spring_log
 

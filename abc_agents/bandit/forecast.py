@@ -10,9 +10,9 @@ from abc_agents.bandit.belief import Forecast
 from abc_agents.bandit.breeding import random_weights
 from abc_agents.bandit.linear_pool import LinearPool
 from abc_agents.bandit.pool import Pool
+from abc_agents.core import Model, Reads
 from abc_agents.simulation.episodes import play
-from abc_agents.simulation.model import Model
-from abc_agents.simulation.policy import RandomPolicy, Reads, State
+from abc_agents.simulation.policy import RandomPolicy, State
 
 Draw = Callable[[int, np.random.Generator], np.ndarray]
 """`draw(n, rng)`, giving parameter sets of shape (parameters, n)."""

@@ -2,11 +2,10 @@
 
 from typing import Any
 
-from abc_agents.inference.episodic.rejection import Rejection
-from abc_agents.inference.episodic.responses import Responses
-from abc_agents.inference.episodic.smc import SMC
-from abc_agents.inference.episodic.statistics import Phi, Statistic, Utility
-from abc_agents.inference.sampler import Sampler
+from abc_agents.inference.abc.rejection import Rejection
+from abc_agents.inference.abc.responses import Responses
+from abc_agents.inference.abc.smc import SMC
+from abc_agents.inference.abc.statistics import Phi, Statistic, Utility
 from abc_agents.inference.synthetic.sampler import SyntheticLikelihood
 
 SAMPLERS: dict[str, Any] = {"synthetic": SyntheticLikelihood, "rejection": Rejection, "smc": SMC}
@@ -22,7 +21,6 @@ __all__ = [
     "Phi",
     "Rejection",
     "Responses",
-    "Sampler",
     "Statistic",
     "SyntheticLikelihood",
     "Utility",

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.simulation.policy import Policy
+from abc_agents.core import Policy
 
 
 @saveable
@@ -20,6 +20,7 @@ class Episode:
         terminated: Whether the last step reached a terminal state, as opposed to being cut off.
         policy: The frozen policy that chose the actions, or None if no single one did.
         from_reset: Whether it is known to begin at a reset. A log may begin anywhere.
+        inputs: The known inputs beside each observation, shape (steps + 1, inputs), if there are any.
     """
 
     observations: np.ndarray
@@ -28,6 +29,7 @@ class Episode:
     terminated: bool = False
     policy: Policy | None = None
     from_reset: bool = True
+    inputs: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -41,6 +43,7 @@ class Episode:
             self.terminated and stop >= len(self),
             self.policy,
             self.from_reset and start == 0,
+            None if self.inputs is None else self.inputs[start : stop + 1],
         )
 
 

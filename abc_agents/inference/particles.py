@@ -20,6 +20,7 @@ class Particles:
         state_noise: The same for the error that each step adds to each state variable.
         diagnostics: Figures for the summary and the log, such as "simulations" or "tolerance".
         warnings: Reasons not to trust the result. The agent issues them, and the summary repeats them.
+        best: The parameter set that predicts best, shape (parameters,), if the sampler found one.
     """
 
     values: np.ndarray
@@ -28,6 +29,7 @@ class Particles:
     state_noise: np.ndarray | None = None
     diagnostics: dict[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
+    best: np.ndarray | None = None
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Parameter sets drawn by weight, shape (parameters, n)."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from abc_agents.core import Model, Policy
 from abc_agents.inference.history import Episode, History
-from abc_agents.simulation.model import Model
-from abc_agents.simulation.policy import Policy, RandomPolicy, UsersPolicy
+from abc_agents.simulation.policy import RandomPolicy, UsersPolicy
 from abc_envs.spaces import action_bounds, size
 
 MAX_STEPS = 10_000_000

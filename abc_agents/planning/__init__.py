@@ -3,16 +3,16 @@
 from functools import partial
 from typing import Any
 
+from abc_agents.core import Planner
 from abc_agents.planning.auto.planner import AutoPlanner
-from abc_agents.planning.feedback import FeedbackPlanner
-from abc_agents.planning.grid.planner import GridPlanner
+from abc_agents.planning.cross_entropy import FeedbackPlanner
 from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
 from abc_agents.planning.lspi import LSPI
-from abc_agents.planning.planner import Planner
 from abc_agents.planning.sb3 import SB3Planner
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.uct import UCT
+from abc_agents.planning.value_iteration.planner import GridPlanner
 
 PLANNERS: dict[str, Any] = {
     "auto": AutoPlanner,

@@ -8,11 +8,11 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
+from abc_agents.core import Reads
 from abc_agents.planning.planner import need_settable_state
 from abc_agents.planning.toolkit.discretising import Corners, check_counts, check_grid, checked_box, state_box
 from abc_agents.simulation.episodes import play, returns
 from abc_agents.simulation.model import step_noise
-from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import in_turn, wrap_angles
 from abc_envs.spaces import random_actions

@@ -13,8 +13,9 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
+from abc_agents.core import Policy, Reads
 from abc_agents.simulation.model import sampling_env
-from abc_agents.simulation.policy import Policy, Reads, UsersPolicy
+from abc_agents.simulation.policy import UsersPolicy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.progress import count_steps
 from abc_envs.spaces import ActionSpace, action_bounds

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.planning.following import Plan, PlanFollower, Solver, trace
+from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
 from abc_agents.planning.planner import need_settable_state
 from abc_agents.planning.shooting import evolve
 from abc_agents.planning.toolkit.cases import Scenarios, action_menu

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.planning.following import Plan, PlanFollower, Solver, trace
+from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
 from abc_agents.planning.planner import need_settable_state
 from abc_agents.planning.toolkit.cases import Scenarios, scenarios
 from abc_agents.planning.toolkit.stepping import RUNAWAY, relevant_steps

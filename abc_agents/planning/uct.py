@@ -12,8 +12,8 @@ import numpy as np
 from numba import njit
 
 from abc_agents.codec import saveable
+from abc_agents.core import Reads
 from abc_agents.planning.toolkit.discretising import Corners, check_counts, check_grid, checked_box, state_box
-from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_envs.compiled import Batch
 from abc_envs.compiled.block import BLOCK, ROW, cells_of, read, write

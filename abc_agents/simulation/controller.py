@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from abc_agents.core import Policy
 from abc_agents.simulation.filter import Filter, Noise, first_guess
-from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import random_actions

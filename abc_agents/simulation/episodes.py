@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from abc_agents.core import Model, Policy
 from abc_agents.simulation.black_box import BlackBox
 from abc_agents.simulation.black_box.runner import Played
-from abc_agents.simulation.model import Model, step_noise
-from abc_agents.simulation.policy import Policy
+from abc_agents.simulation.model import step_noise
 
 
 class Moment(NamedTuple):

@@ -1,70 +1,18 @@
-"""The protocol for running a simulator on a batch, and the choice of an implementation."""
+"""Chooses the `Model` that runs a simulator."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium as gym
 import joblib
 import numpy as np
-from gymnasium import spaces
 
+from abc_agents.core import Model
 from abc_agents.simulation.black_box import BlackBox
 from abc_envs import Simulator, SimulatorEnv
 from abc_envs.black_box import EnvSimulator, ResampledEnv
-from abc_envs.compiled import Batch, Outcome
+from abc_envs.compiled import Batch
 from abc_envs.prior import Prior, Resampler
-from abc_envs.spaces import ActionSpace
-
-
-class Model(Protocol):
-    """A simulator run on n particles at once. `Batch` and `BlackBox` are the implementations.
-
-    Every array has one column per particle. One with fewer columns repeats: particle `i` reads column
-    `i % columns`. The same arguments always give the same result, and they are never modified.
-
-    Attributes:
-        state_size: Rows in a state.
-        noise_size: Rows in `noise`, which holds standard-normal draws.
-        noisy_steps: Whether steps may depend on `noise`, as resets do.
-        periodic: The state's rows that are angles.
-        observes_state: Whether the observation is the state itself.
-        slow: Whether a step costs microseconds rather than nanoseconds, so that users must be sparing.
-        rewindable: Whether a step can start from any state. If not, only whole episodes can be played.
-        fingerprint: Differs between models that may behave differently.
-    """
-
-    simulator: Any
-    observation_space: spaces.Box
-    action_space: ActionSpace
-    state_size: int
-    noise_size: int
-    noisy_steps: bool
-    periodic: tuple[int, ...]
-    observes_state: bool
-    slow: bool
-    rewindable: bool
-    fingerprint: str
-
-    def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
-        """Start states, shape (state size, n)."""
-
-    def observe(self, states: np.ndarray, params: np.ndarray) -> np.ndarray:
-        """Observations without sensor noise, shape (observation size, n)."""
-
-    def step(
-        self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray | None = None
-    ) -> Outcome:
-        """One step with actions (action size, n). Without `noise`, every draw is zero."""
-
-    def rollout(
-        self,
-        states: np.ndarray,
-        actions: np.ndarray,
-        params: np.ndarray,
-        noise: np.ndarray | None = None,
-        gamma: float = 1.0,
-    ) -> Outcome:
-        """Play actions (steps, action size, n) with noise (steps, noise size, n), until terminated."""
 
 
 def build_model(

@@ -1,35 +1,17 @@
 """The protocol for a policy that acts on a batch."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal, Protocol
+from typing import Any, ClassVar
 
 import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
+from abc_agents.core import Reads
 from abc_envs.spaces import ActionSpace, random_actions
-
-Reads = Literal["states", "observations"]
 
 State = tuple[np.ndarray, ...] | None
 """A policy's memory in a batch of envs, which SB3's `predict` passes from step to step."""
-
-
-class Policy(Protocol):
-    """Maps columns of states or observations to columns of actions.
-
-    A policy that is a `@saveable` dataclass is *frozen*: it holds only arrays, keeps nothing between
-    calls and is cheap for thousands of columns, so it can be saved and simulated under any model. Other
-    policies search the model as they act, and may cache plans by the state that they expect next.
-
-    Attributes:
-        reads: What `act` takes. On the real env, the agent estimates states from observations.
-    """
-
-    reads: ClassVar[Reads]
-
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Actions within the action space, (action size, n), for inputs of shape (input size, n)."""
 
 
 @saveable

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from abc_agents.simulation.model import Model
+from abc_agents.core import Model
 from abc_agents.simulation.sensors import Sensors
 from abc_agents.simulation.survey import Survey, survey
 from abc_envs.prior import Prior
@@ -24,6 +24,10 @@ class Problem:
     prior: Prior
     horizon: int = DEFAULT_HORIZON
     gamma: float = 1.0
+
+    def steps_in(self, seconds: float) -> int:
+        """The budget of model steps that some nominal seconds buy."""
+        return int(seconds / self.model.step_cost)
 
     @cached_property
     def survey(self) -> Survey:

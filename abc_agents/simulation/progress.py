@@ -11,11 +11,8 @@ _BAR: ContextVar[Any] = ContextVar("bar", default=None)
 
 
 @contextmanager
-def showing_progress(job: str, slow: bool) -> Iterator[None]:
-    """Show the steps counted within."""
-    if not slow:
-        yield
-        return
+def showing_progress(job: str) -> Iterator[None]:
+    """Show the steps counted within. Compiled simulators count none, so nothing is shown for them."""
     with tqdm(desc=job, unit=" simulated steps", unit_scale=True, delay=3, leave=False, disable=None) as bar:
         token = _BAR.set(bar)
         try:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from abc_agents.simulation.model import Model
+from abc_agents.core import Model
 from abc_agents.simulation.rows import spread, wrap_angles
 from abc_agents.simulation.survey import Survey
 from abc_envs.prior import Prior

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from abc_agents.simulation.model import Model, step_noise
+from abc_agents.core import Model
+from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.rows import spread, wrap_angles
 from abc_envs.prior import Prior
 from abc_envs.spaces import random_actions

@@ -9,12 +9,13 @@ import gymnasium as gym
 import numpy as np
 
 from abc_agents import ABCThompson
+from abc_agents.core import Policy
 from abc_agents.inference import Phi, Rejection, Utility
-from abc_agents.inference.episodic.replay import recorded_steps
+from abc_agents.inference.abc.replay import recorded_steps
 from abc_agents.inference.history import Episode, History
 from abc_agents.planning import LSPI, UCT
 from abc_agents.planning.lspi import Transitions
-from abc_agents.simulation.policy import Policy, RandomPolicy
+from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
 from abc_envs.compiled import Batch
 from abc_envs.paper import DOMAINS

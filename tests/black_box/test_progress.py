@@ -24,5 +24,6 @@ def test_a_slow_fit_counts_its_steps_and_a_compiled_one_shows_nothing(monkeypatc
     for simulator in SPRING, slow:
         means = ABCThompson(simulator=simulator, seed=0).observe(*spring_log(20)).posterior.mean()
         assert np.isclose(means["m"], 1.2, rtol=0.02)
-    (bar,) = bars
+    idle, bar = bars
+    assert idle.n == 0  # tqdm draws a delayed bar only when it is updated
     assert bar.desc == "Inferring" and bar.n > 20

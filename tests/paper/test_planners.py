@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from abc_agents.codec import decode, encode
 from abc_agents.planning import LSPI, UCT
-from abc_agents.planning.freezing import TreePolicy, freeze, grow_tree
+from abc_agents.planning.distillation import TreePolicy, freeze, grow_tree
 from abc_agents.planning.lspi import GaussianGrid, Transitions
 from abc_agents.simulation.episodes import play, returns
 from abc_agents.simulation.policy import RandomPolicy

@@ -12,7 +12,7 @@ from scipy import stats
 from abc_agents import ABCThompson
 from abc_agents.codec import is_saveable
 from abc_agents.inference import SMC, Phi, Rejection, Utility
-from abc_agents.inference.episodic.experiment import MISFIT
+from abc_agents.inference.abc.experiment import MISFIT
 from abc_agents.inference.history import Episode
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem

@@ -7,8 +7,8 @@ import pytest
 from gymnasium import spaces
 
 from abc_agents.inference import Phi, Utility
-from abc_agents.inference.episodic.replay import cutoffs, excerpt, recorded_steps, simulated_steps
-from abc_agents.inference.episodic.statistics import FunctionOfHistory
+from abc_agents.inference.abc.replay import cutoffs, excerpt, recorded_steps, simulated_steps
+from abc_agents.inference.abc.statistics import FunctionOfHistory
 from abc_agents.inference.history import Episode
 from abc_agents.simulation.problem import Problem
 from abc_envs import MODELS

@@ -9,10 +9,10 @@ from scipy import linalg
 
 from abc_agents import ABCThompson
 from abc_agents.planning import PLANNERS, SearchPlanner, search
-from abc_agents.planning.following import PlanFollower, trace
-from abc_agents.planning.grid.lattice import Lattice, place_nodes
+from abc_agents.planning.mpc import PlanFollower, trace
 from abc_agents.planning.toolkit.cells import Thinner
 from abc_agents.planning.toolkit.payoffs import payoffs
+from abc_agents.planning.value_iteration.lattice import Lattice, place_nodes
 from tests.planning import plants
 from tests.planning.plants import median, play
 

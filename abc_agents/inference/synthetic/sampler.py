@@ -53,12 +53,13 @@ class SyntheticLikelihood:
         history: History,
         rng: np.random.Generator,
         earlier: Particles | None = None,
-        quick: bool = False,
+        budget: int | None = None,
     ) -> Particles:
+        quick = budget is not None
         history = thinned(history, self.max_steps // (10 if problem.model.slow or quick else 1))
         history = [without_false_start(episode, problem.survey.observation_scale) for episode in history]
         coordinates, steps = Coordinates(problem.prior), sum(map(len, history))
-        budget = self._seconds(problem.model.slow, quick)
+        seconds = self._seconds(problem.model.slow, quick)
         allowance = Allowance(self.budget or (2_000_000 if problem.model.slow else np.inf))
         candidates, known_noise = problem.prior.sample(128, rng), None
         if earlier is not None and earlier.sensor_noise is not None and earlier.state_noise is not None:
@@ -66,19 +67,19 @@ class SyntheticLikelihood:
             known_noise = np.r_[earlier.sensor_noise, earlier.state_noise]
 
         with np.errstate(all="ignore"):  # a simulator may give NaN or overflow under part of the prior
-            inquiry = Inquiry(problem, history, coordinates, budget, allowance, quick)
+            inquiry = Inquiry(problem, history, coordinates, seconds, allowance, quick)
             search, peaks, nan_share, step_errors = inquiry.simplest_account(
                 coordinates.points(candidates), 3 if quick else 8, known_noise
             )
             with suppress(OutOfBudgetError):
-                peaks = peaks if quick else mend_outliers(search, peaks, budget)
+                peaks = peaks if quick else mend_outliers(search, peaks, seconds)
             for last_try in quick, True:
                 best, misfits = peaks[0], find_misfits(peaks[0], coordinates, history)
-                jaggedness = 0.0 if quick else roughness(search, best, budget)
+                jaggedness = 0.0 if quick else roughness(search, best, seconds)
                 power = _trust(best, steps, step_errors or allowance.exhausted, misfits, jaggedness)
                 peaks = search.contenders(peaks, 1)
                 points, weights = self._draw(search, peaks, power, problem.model.slow, quick, rng)
-                if last_try or not (peaks := overlooked(search, peaks, points, weights, budget)):
+                if last_try or not (peaks := overlooked(search, peaks, points, weights, seconds)):
                     break
 
         noise = np.where(best.levels > search.likelihood.floor + 0.5, np.exp(best.levels), 0.0)

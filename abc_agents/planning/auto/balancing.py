@@ -7,7 +7,7 @@ from gymnasium import spaces
 from scipy import linalg
 
 from abc_agents.codec import saveable
-from abc_agents.planning.feedback import FeedbackPlanner, FeedbackPolicy
+from abc_agents.planning.cross_entropy import FeedbackPlanner, FeedbackPolicy
 from abc_agents.planning.toolkit.cases import start_states
 from abc_agents.planning.toolkit.scales import state_scales
 from abc_agents.planning.toolkit.stepping import relevant_steps

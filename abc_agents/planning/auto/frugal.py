@@ -3,15 +3,15 @@
 import numpy as np
 from gymnasium import spaces
 
+from abc_agents.core import Planner
 from abc_agents.planning.auto.balancing import BalancingPlanner
-from abc_agents.planning.feedback import FeedbackPlanner
-from abc_agents.planning.grid.planner import GridPlanner
+from abc_agents.planning.cross_entropy import FeedbackPlanner
 from abc_agents.planning.ilqr.planner import ILQRPlanner
-from abc_agents.planning.planner import Planner
 from abc_agents.planning.sb3 import SB3Planner
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.toolkit.payoffs import payoffs
+from abc_agents.planning.value_iteration.planner import GridPlanner
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import size
 

@@ -8,20 +8,19 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
+from abc_agents.core import Planner, Policy
 from abc_agents.planning.auto.frugal import frugal_method
 from abc_agents.planning.auto.racing import race
-from abc_agents.planning.auto.settling import settle
-from abc_agents.planning.feedback import FeedbackPlanner
-from abc_agents.planning.grid.planner import GridPlanner
+from abc_agents.planning.cross_entropy import FeedbackPlanner
+from abc_agents.planning.dual_mode import settle
 from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
-from abc_agents.planning.planner import Planner
 from abc_agents.planning.search import SearchPlanner, scout
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.toolkit.cases import distinct_draws, start_states
 from abc_agents.planning.toolkit.payoffs import Payoffs, payoffs
 from abc_agents.planning.toolkit.stepping import relevant_steps
 from abc_agents.planning.toolkit.trials import trial
-from abc_agents.simulation.policy import Policy
+from abc_agents.planning.value_iteration.planner import GridPlanner
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import size
 

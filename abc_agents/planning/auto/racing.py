@@ -3,8 +3,8 @@
 import numpy as np
 
 from abc_agents.codec import is_saveable
+from abc_agents.core import Policy
 from abc_agents.planning.toolkit.trials import trial
-from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.problem import Problem
 
 

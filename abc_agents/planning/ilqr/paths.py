@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from abc_agents.planning.feedback import FeedbackPolicy
-from abc_agents.planning.following import Plan
+from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.ilqr.riccati import expand, optimal_feedback
+from abc_agents.planning.mpc import Plan
 from abc_agents.planning.toolkit.scales import Scales, state_scales
 from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
 from abc_agents.simulation.problem import Problem

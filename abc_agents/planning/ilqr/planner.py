@@ -7,10 +7,11 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.planning.feedback import FeedbackPolicy
-from abc_agents.planning.following import Plan, PlanFollower, Solver
+from abc_agents.core import Planner
+from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.ilqr.paths import PathOptimiser
-from abc_agents.planning.planner import Planner, need_settable_state
+from abc_agents.planning.mpc import Plan, PlanFollower, Solver
+from abc_agents.planning.planner import need_settable_state
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.toolkit.cases import start_states

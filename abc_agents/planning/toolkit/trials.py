@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from abc_agents.core import Policy
 from abc_agents.planning.toolkit.stepping import safe_step
 from abc_agents.simulation.model import step_noise
-from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import in_turn
 

@@ -12,6 +12,7 @@ import numba
 import numpy as np
 from gymnasium import spaces
 
+from abc_agents.core import Policy
 from abc_agents.simulation.black_box.access import CARRIED, IS_STATE
 from abc_agents.simulation.black_box.probing import (
     check_finite,
@@ -21,10 +22,9 @@ from abc_agents.simulation.black_box.probing import (
     idle_parameters,
 )
 from abc_agents.simulation.black_box.runner import Played, Runner
-from abc_agents.simulation.policy import Policy
 from abc_agents.simulation.progress import count_steps
 from abc_envs.black_box import EnvSimulator
-from abc_envs.compiled import Outcome
+from abc_envs.compiled import PYTHON_STEP_COST, Outcome
 from abc_envs.prior import Prior
 from abc_envs.spaces import check_action_space, check_size, size
 
@@ -44,6 +44,7 @@ class BlackBox:
     """
 
     slow = True
+    step_cost = PYTHON_STEP_COST
 
     def __init__(self, simulator: EnvSimulator, prior: Prior, n_jobs: int | None = None) -> None:
         self.simulator, self.n_jobs, self.fingerprint = simulator, n_jobs, uuid.uuid4().hex

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abc_agents.core import Policy
 from abc_agents.simulation.black_box.access import Access
 from abc_agents.simulation.black_box.draws import DictatedDraws
-from abc_agents.simulation.policy import Policy
 from abc_envs.black_box import EnvSimulator
 from abc_envs.spaces import size, to_env_actions
 

@@ -24,6 +24,9 @@ from abc_envs.simulator import Simulator
 from abc_envs.spaces import random_actions, size
 from abc_envs.trial import SimulatorError, trial_step
 
+PYTHON_STEP_COST = 3e-5
+"""The nominal seconds of a step that is not compiled."""
+
 _THREADED_STEPS = 400_000  # below this, starting threads costs more than it saves
 _OWN_SOURCE = fingerprint([path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))])
 _KERNELS: dict[tuple[str, Callable[..., Any]], Any] = {}
@@ -88,6 +91,7 @@ class Batch:
         self._reset = self.kernel(kernels.reset, kernels.MAP)
         self._observe = None if self.observes_state else self.kernel(kernels.observe, kernels.MAP)
         self.slow = any(isinstance(k, FunctionType) for k in (self._advance, self._reset, self._observe))
+        self.step_cost = PYTHON_STEP_COST if self.slow else 1e-9 * (10 + self.state_size**2)
         self._check_behaviour()
 
     def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from abc_agents.core import Model
 from abc_agents.inference.history import History
 from abc_agents.simulation.episodes import play
-from abc_agents.simulation.model import Model, step_noise
+from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import RandomPolicy
 
 _SHORTEST_EXCERPT = 64  # steps; rather than cut episodes shorter, leave some out

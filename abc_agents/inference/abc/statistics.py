@@ -8,7 +8,7 @@ import numpy as np
 from numba import njit
 
 from abc_agents.codec import saveable
-from abc_agents.inference.episodic.replay import Steps
+from abc_agents.inference.abc.replay import Steps
 from abc_agents.inference.history import History
 from abc_envs.spaces import ActionSpace
 

@@ -13,11 +13,11 @@ import numpy as np
 from scipy import special
 
 from abc_agents.codec import is_saveable
-from abc_agents.inference.episodic import replay
-from abc_agents.inference.episodic.jitter import JitteredPolicy, estimate_jitter, jittered
-from abc_agents.inference.episodic.policies import check_policies
-from abc_agents.inference.episodic.responses import Responses
-from abc_agents.inference.episodic.statistics import FunctionOfHistory, Statistic
+from abc_agents.inference.abc import replay
+from abc_agents.inference.abc.jitter import JitteredPolicy, estimate_jitter, jittered
+from abc_agents.inference.abc.policies import check_policies
+from abc_agents.inference.abc.responses import Responses
+from abc_agents.inference.abc.statistics import FunctionOfHistory, Statistic
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles, effective_size
 from abc_agents.simulation.policy import RandomPolicy

@@ -11,10 +11,10 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from abc_agents.inference.episodic.replay import Steps, recorded_steps
-from abc_agents.inference.episodic.responses import variables
+from abc_agents.core import Policy, Reads
+from abc_agents.inference.abc.replay import Steps, recorded_steps
+from abc_agents.inference.abc.responses import variables
 from abc_agents.inference.history import History
-from abc_agents.simulation.policy import Policy, Reads
 from abc_envs.spaces import ActionSpace
 
 _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's

@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.planning.grid.lattice import Lattice
+from abc_agents.core import Reads
 from abc_agents.planning.toolkit.cases import Quadrature, action_menu
 from abc_agents.planning.toolkit.stepping import RUNAWAY, safe_step
-from abc_agents.simulation.policy import Reads
+from abc_agents.planning.value_iteration.lattice import Lattice
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import size
 

@@ -12,8 +12,8 @@ from gymnasium import spaces
 from numba import njit
 
 from abc_agents.codec import saveable
-from abc_agents.inference.episodic.replay import Steps, recorded_steps
-from abc_agents.inference.episodic.statistics import Summariser
+from abc_agents.inference.abc.replay import Steps, recorded_steps
+from abc_agents.inference.abc.statistics import Summariser
 from abc_agents.inference.history import History
 from abc_envs.spaces import ActionSpace
 

@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from abc_agents.core import Reads
 from abc_agents.planning.toolkit.scales import noise_spread, state_scales
 from abc_agents.planning.toolkit.stepping import safe_step
-from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds

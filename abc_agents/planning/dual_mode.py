@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.planning.feedback import FeedbackPolicy
+from abc_agents.core import Policy, Reads
+from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.ilqr.paths import PathOptimiser
 from abc_agents.planning.toolkit.cases import start_states
 from abc_agents.planning.toolkit.scales import state_scales
 from abc_agents.planning.toolkit.stepping import relevant_steps
 from abc_agents.planning.toolkit.trials import trial
-from abc_agents.simulation.policy import Policy, Reads
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 

@@ -7,12 +7,12 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
+from abc_agents.core import Reads
 from abc_agents.planning.planner import need_settable_state
 from abc_agents.planning.toolkit.cases import start_states
 from abc_agents.planning.toolkit.scales import state_scales
 from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
 from abc_agents.simulation.model import step_noise
-from abc_agents.simulation.policy import Reads
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import mean_state, wrap_angles
 from abc_envs.spaces import ActionSpace, action_bounds, size

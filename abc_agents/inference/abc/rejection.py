@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.inference.episodic.distances import euclidean, learned
-from abc_agents.inference.episodic.experiment import MISFIT, Experiment, Settings
+from abc_agents.inference.abc.distances import euclidean, learned
+from abc_agents.inference.abc.experiment import MISFIT, Experiment, Settings
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles
 from abc_agents.simulation.problem import Problem
@@ -44,7 +44,7 @@ class Rejection(Settings):
         history: History,
         rng: np.random.Generator,
         earlier: Particles | None = None,
-        quick: bool = False,
+        budget: int | None = None,
     ) -> Particles:
         """The accepted models, equally weighted."""
         experiment = Experiment(self, problem, history, rng)

@@ -12,8 +12,8 @@ import numpy as np
 from scipy import special
 
 from abc_agents.codec import saveable
-from abc_agents.inference.episodic.distances import euclidean, learned
-from abc_agents.inference.episodic.experiment import MISFIT, Experiment, Settings
+from abc_agents.inference.abc.distances import euclidean, learned
+from abc_agents.inference.abc.experiment import MISFIT, Experiment, Settings
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles
 from abc_agents.simulation.problem import Problem
@@ -54,10 +54,10 @@ class SMC(Settings):
         history: History,
         rng: np.random.Generator,
         earlier: Particles | None = None,
-        quick: bool = False,
+        budget: int | None = None,
     ) -> Particles:
         """Weighted particles at the lowest tolerance reached."""
-        experiment = Experiment(self, problem, history, rng, quick)
+        experiment = Experiment(self, problem, history, rng, budget is not None)
         dimension, budget = experiment.dimension, experiment.budget
         generations = int(np.clip(budget // _SMALLEST_GENERATION, 1, _GENERATIONS))
         proposals = [_Gaussian(np.zeros((dimension, 1)), np.eye(dimension), np.ones((dimension, 1)))]

@@ -12,8 +12,9 @@ from gymnasium import spaces
 from numba import njit
 
 from abc_agents.codec import is_saveable, saveable
+from abc_agents.core import Policy, Reads
 from abc_agents.simulation.episodes import play
-from abc_agents.simulation.policy import Policy, RandomPolicy, Reads
+from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import in_turn
 from abc_envs.spaces import ActionSpace

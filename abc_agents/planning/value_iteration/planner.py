@@ -10,14 +10,14 @@ from functools import partial
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.planning.grid.lattice import Lattice, place_nodes
-from abc_agents.planning.grid.values import GridPolicy, iterate_values, menu_levels
 from abc_agents.planning.planner import need_settable_state
 from abc_agents.planning.search import scout
 from abc_agents.planning.toolkit.cases import action_menu, quadrature, start_states
 from abc_agents.planning.toolkit.cells import Thinner
 from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
 from abc_agents.planning.toolkit.trials import trial
+from abc_agents.planning.value_iteration.lattice import Lattice, place_nodes
+from abc_agents.planning.value_iteration.values import GridPolicy, iterate_values, menu_levels
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles

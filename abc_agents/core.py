@@ -1,0 +1,152 @@
+"""The vocabulary of the package, as protocols. Read this first.
+
+    data → Filter → Target → Sampler → draws of a Model's parameters → Planner → Policy → action
+
+Arrays hold one row for each variable and one column for each particle. One with fewer columns repeats:
+particle `i` reads column `i % columns`. Known inputs, such as the weather, are the last rows of `params`.
+Effort is counted in model steps and never timed, so a seed fixes every result.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+
+from abc_envs.compiled import Outcome
+
+if TYPE_CHECKING:
+    from gymnasium import spaces
+
+    from abc_agents.inference.history import History
+    from abc_agents.inference.particles import Particles
+    from abc_agents.simulation.problem import Problem
+    from abc_envs.spaces import ActionSpace
+
+Memory = tuple[np.ndarray, ...]
+"""What a policy or a filter carries from step to step. The last axis of each array is the particles'."""
+
+Reads = Literal["states", "observations"]
+
+
+class Model(Protocol):
+    """A simulator run on many particles at once. The same arguments always give the same result.
+
+    Attributes:
+        state_size: Rows in a state.
+        noise_size: Rows in `noise`, which holds standard-normal draws.
+        noisy_steps: Whether steps may depend on `noise`, as resets do.
+        periodic: The state's rows that are angles.
+        observes_state: Whether the observation is the state itself.
+        step_cost: The nominal seconds that one step of one particle takes. Budgets are set by it.
+        rewindable: Whether a step can start from any state. If not, only whole episodes can be played.
+        fingerprint: Differs between models that may behave differently.
+    """
+
+    simulator: Any
+    observation_space: spaces.Box
+    action_space: ActionSpace
+    state_size: int
+    noise_size: int
+    noisy_steps: bool
+    periodic: tuple[int, ...]
+    observes_state: bool
+    step_cost: float
+    slow: bool
+    rewindable: bool
+    fingerprint: str
+
+    def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Start states, shape (state size, n)."""
+
+    def observe(self, states: np.ndarray, params: np.ndarray) -> np.ndarray:
+        """Observations without sensor noise, shape (observation size, n)."""
+
+    def step(
+        self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray | None = None
+    ) -> Outcome:
+        """One step with actions (action size, n). Without `noise`, every draw is zero."""
+
+    def rollout(
+        self,
+        states: np.ndarray,
+        actions: np.ndarray,
+        params: np.ndarray,
+        noise: np.ndarray | None = None,
+        gamma: float = 1.0,
+    ) -> Outcome:
+        """Play actions (steps, action size, n) with noise (steps, noise size, n), until terminated.
+
+        Where known inputs change on the way, `params` has shape (steps, parameters, n).
+        """
+
+
+class Context(NamedTuple):
+    """What a policy is told besides the state.
+
+    Attributes:
+        time: How many steps each episode has had, shape (n,) or one for all.
+        preview: The known inputs from now on, shape (steps, inputs, n). The last is held.
+    """
+
+    time: np.ndarray | int = 0
+    preview: np.ndarray | None = None
+
+
+class Policy(Protocol):
+    """Maps columns of states or observations to columns of actions.
+
+    Attributes:
+        reads: What `act` takes. On the real env, the agent estimates states from observations.
+        frozen: Whether it is a fixed law that is cheap for thousands of columns and needs no model. Other
+            policies search the model, or call the user's code, as they act.
+    """
+
+    reads: ClassVar[Reads]
+
+    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Actions within the action space, (action size, n), for inputs of shape (input size, n)."""
+
+
+@runtime_checkable
+class Planner(Protocol):
+    """Finds a policy. It keeps nothing between calls: the same arguments give the same policy."""
+
+    def check(self, problem: Problem) -> None:
+        """Raise a ValueError that names the cause if this planner cannot handle the problem."""
+
+    def plan(
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+    ) -> Policy:
+        """A policy that does well on average over equally likely `params`, the most typical first."""
+
+
+@runtime_checkable
+class Inference(Protocol):
+    """A whole way from real steps to a posterior. The same arguments give the same particles.
+
+    Attributes:
+        replays_policy: Whether it simulates whole episodes under the policy that gathered each. If so,
+            the agent plays each real episode with one frozen policy, and the method has a `statistic`
+            field, which `ABCThompson(statistic=...)` replaces.
+    """
+
+    replays_policy: ClassVar[bool]
+
+    def check(self, problem: Problem) -> None:
+        """Raise a ValueError that names the cause if this method cannot handle the problem."""
+
+    def fit(
+        self,
+        problem: Problem,
+        history: History,
+        rng: np.random.Generator,
+        earlier: Particles | None = None,
+        budget: int | None = None,
+    ) -> Particles:
+        """Approximate the posterior given at least one real step.
+
+        Args:
+            earlier: The result for part of this history, which may serve as a first guess.
+            budget: About how many model steps to take, where a rough answer will do.
+        """
