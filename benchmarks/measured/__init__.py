@@ -1,0 +1,1 @@
+"""Textbook models of four measured records: the default posterior beside least squares."""
