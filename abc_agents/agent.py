@@ -12,10 +12,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from abc_agents.archive import File, LoadError, damage_reported, read_archive, write_archive
-from abc_agents.codec import find_unsaved
-from abc_agents.real_env import RealEnv, Step, Task, what_is_not_finite
+from abc_agents.real_env import RealEnv, Step, Task, same_actions, what_is_not_finite
 from abc_agents.reporting import Reporter, one_callback
 from abc_agents.simulation.policy import State
+from abc_agents.storage import Tree
+from abc_agents.storage.settings import (
+    CodeLeftOutError,
+    read_generator,
+    read_setting,
+    read_task,
+    write_setting,
+    write_task,
+)
 
 
 class Agent(ABC):
@@ -177,15 +185,18 @@ class Agent(ABC):
 
     def save(self, path: File) -> None:
         """Save all but code: the env, and any simulator or policies of your own, go to `load` again."""
-        shared = {"seed": self.seed, "verbose": self.verbose}
-        content = {
-            "settings": self._settings() | shared,
-            "task": self.task,
-            "counters": (self.num_timesteps, self._reporter.episodes),
-            "generators": (self._rng, self._predict_rng),
-            "knowledge": self._knowledge(),
+        settings = self._settings() | {"seed": self.seed, "verbose": self.verbose}
+        shared = {
+            "settings": {name: write_setting(value) for name, value in settings.items()},
+            "task": self.task and write_task(self.task),
+            "counters": {"steps": self.num_timesteps, "episodes": self._reporter.episodes},
+            "generators": {
+                "training": self._rng.bit_generator.state,
+                "predicting": self._predict_rng.bit_generator.state,
+            },
         }
-        write_archive(path, self._kind(), content)
+        content, cache = self._write()
+        write_archive(path, self._kind(), shared | content, cache)
 
     @classmethod
     def load(cls, path: File, env: Any = None, *, custom_objects: Any = None, **settings: Any) -> Self:
@@ -196,23 +207,30 @@ class Agent(ABC):
             env: The env to go on learning in.
             custom_objects: Ignored. RL Zoo passes it.
             **settings: Constructor arguments, over the saved ones. Those that hold code are required.
+
+        Raises:
+            LoadError: If the file is damaged or of another kind, or code has to be passed again.
         """
-        content = read_archive(path, cls._kind())
+        content, cache = read_archive(path, cls._kind())
         with damage_reported(path):
-            settings = content["settings"] | settings
-            task, knowledge = content["task"], content["knowledge"]
-            (steps, episodes), (rng, predict_rng) = content["counters"], content["generators"]
-        for name, value in settings.items():
-            if unsaved := find_unsaved(value):
-                raise LoadError(
-                    f"The agent's `{name}` held code ({unsaved.what}), which is never saved. "
-                    f"Pass it again: {cls.__name__}.load(path, {name}=...)."
-                )
+            for name in sorted(content["settings"].keys() - settings):
+                try:
+                    settings[name] = read_setting(content["settings"][name])
+                except CodeLeftOutError as code:
+                    raise LoadError(
+                        f"The agent's `{name}` held code ({code}), which is never saved. "
+                        f"Pass it again: {cls.__name__}.load(path, {name}=...)."
+                    ) from None
+            task = content["task"] and read_task(content["task"])
+            steps, episodes = content["counters"]["steps"], content["counters"]["episodes"]
+            rng, predict_rng = (
+                read_generator(content["generators"][key]) for key in ("training", "predicting")
+            )
         agent = cls(**settings)
         if task is not None:
             agent._adopt(task)
         with damage_reported(path):
-            agent._restore(knowledge)
+            agent._read(content, cache)
         if env is not None:
             agent.set_env(env)
         agent.num_timesteps, agent._reporter.episodes = steps, episodes
@@ -225,7 +243,7 @@ class Agent(ABC):
         if self.task is not None:
             if (new := real.task.observation_space).shape != self.observation_space.shape:
                 raise ValueError(f"Observation spaces do not match: {new} != {self.observation_space}")
-            if real.task.action_space != self.action_space:
+            if not same_actions(real.task.action_space, self.action_space):
                 raise ValueError(
                     f"Action spaces do not match: {real.task.action_space} != {self.action_space}"
                 )
@@ -321,9 +339,9 @@ class Agent(ABC):
         """The constructor's keyword arguments, to be saved."""
 
     @abstractmethod
-    def _knowledge(self) -> dict[str, Any]:
-        """What has been learned, as values that `codec` can encode."""
+    def _write(self) -> tuple[Tree, Tree]:
+        """What has been learned, and a cache of what can be worked out again from that."""
 
     @abstractmethod
-    def _restore(self, knowledge: dict[str, Any]) -> None:
-        """Take back what `_knowledge` gave. `_bind` has been called if the agent had a task."""
+    def _read(self, content: Tree, cache: Tree) -> None:
+        """Take back what `_write` gave. `_bind` has been called if the agent had a task."""

@@ -27,6 +27,9 @@ from abc_agents.real_env import Step, Task
 from abc_agents.simulation.model import build_model
 from abc_agents.simulation.policy import State
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
+from abc_agents.storage import Tree
+from abc_agents.storage.cache import write_state
+from abc_agents.storage.pulls import read_pool, read_pulls, write_pool, write_pulls
 from abc_agents.thompson import ABCThompson
 
 if TYPE_CHECKING:
@@ -138,6 +141,7 @@ class BCRActorCritic(Agent):
             length = {"auto": 1, "episode": EPISODE}.get(str(self.pull), self.pull)
             critic = Critic(Scores.empty(len(self._pool)), self.critic)
             self._player = Player(critic, int(length), Pacing() if self.pull == "auto" else None)
+        self._pool.action_space = task.action_space  # the same actions, perhaps as other integers
         if self._player.pacing and task.step_limit:
             self._player.pacing.horizon = task.step_limit
 
@@ -221,31 +225,31 @@ class BCRActorCritic(Agent):
             "prior": self._prior,
         }
 
-    def _knowledge(self) -> dict[str, Any]:
+    def _write(self) -> tuple[Tree, Tree]:
         if self.task is None:
-            return {}
-        pool = None if isinstance(self._pool, UserPool) else self._pool
-        return {
-            "player": self._player,
-            "pool": pool,
+            return {}, {}
+        content = {
             "pull": self.pull,
             "rehearsing": self._simulator is not None,
+            "pool": write_pool(self._pool),
+            "pulls": write_pulls(self._player),
         }
+        return content, {"player": write_state(self._player)}
 
-    def _restore(self, knowledge: dict[str, Any]) -> None:
+    def _read(self, content: Tree, cache: Tree) -> None:
         if self.task is None:
             return
-        player, pool = knowledge["player"], knowledge["pool"]
-        levers = len(player.critic.scores.counts)
-        if pool is None and not (isinstance(self._pool, UserPool) and len(self._pool) == levers):
+        pool = read_pool(content["pool"], self.task)
+        if pool is None and write_pool(self._pool) != content["pool"]:
             raise LoadError(
-                f"The agent was saved with {levers} policies. Pass the same ones, in the same order."
+                f"The agent was saved with {content['pool']['size']} policies. "
+                "Pass the same ones, in the same order."
             )
         if pool is not None and type(pool) is not type(self._pool):
             raise LoadError("The agent was saved with a generated pool, which `policies` cannot replace.")
-        if knowledge["pull"] != self.pull:
-            raise LoadError(f"The agent's scores are for pull={knowledge['pull']!r}, so that cannot change.")
-        if player.critic.forecast is not None and not knowledge["rehearsing"]:
+        if content["pull"] != self.pull:
+            raise LoadError(f"The agent's scores are for pull={content['pull']!r}, so that cannot change.")
+        self._pool = self._pool if pool is None else pool
+        self._player = read_pulls(content["pulls"], cache, self.critic, self._player.pacing)
+        if self._player.critic.forecast is not None and not content["rehearsing"]:
             self._simulator = self._prior = None
-        player.critic.known = self.critic
-        self._player, self._pool = player, self._pool if pool is None else pool

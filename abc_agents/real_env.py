@@ -13,13 +13,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
-
 _BOOKKEEPERS = "Monitor", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker"
 _ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
 
 
-@saveable
 @dataclass(frozen=True)
 class Task:
     """All that an agent is told about the real env.
@@ -165,6 +162,13 @@ def _task(env: Any, spec: Any, wrappers: list[Any]) -> Task:
     limit = min(limits, default=getattr(spec, "max_episode_steps", None))
     shown = tuple(name for name in dict.fromkeys(names) if name not in _BOOKKEEPERS)
     return Task(env.observation_space, env.action_space, getattr(spec, "id", None), limit, shown)
+
+
+def same_actions(first: spaces.Space, second: spaces.Space) -> bool:
+    """Whether two spaces hold the same actions. The width of a Discrete's integers makes no difference."""
+    if isinstance(first, spaces.Discrete) and isinstance(second, spaces.Discrete):
+        return bool(first.n == second.n and first.start == second.start)
+    return first == second
 
 
 def what_is_not_finite(step: Step) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
@@ -12,7 +13,6 @@ import numpy as np
 
 from abc_agents import binding
 from abc_agents.agent import Agent
-from abc_agents.codec import find_unsaved
 from abc_agents.deployment import Deployment
 from abc_agents.exploration import Explorer
 from abc_agents.inference.abc.policies import check_policies
@@ -26,7 +26,11 @@ from abc_agents.simulation.model import build_model, sampling_env
 from abc_agents.simulation.policy import State
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
 from abc_agents.simulation.progress import showing_progress
-from abc_agents.simulation.signature import signature
+from abc_agents.storage import Tree
+from abc_agents.storage.cache import code_version
+from abc_agents.storage.draws import read_draws, signature_fits, write_draws, write_signature
+from abc_agents.storage.episodes import read_history, write_history
+from abc_agents.storage.policies import read_plans, write_plans
 from abc_envs.spaces import to_env_actions
 
 _PRIOR_DRAWS = 1024
@@ -242,30 +246,43 @@ class ABCThompson(Agent):
     def _settings(self) -> dict[str, Any]:
         return self._choices | {"gamma": self._gamma, "n_jobs": self._n_jobs}
 
-    def _knowledge(self) -> dict[str, Any]:
+    def _write(self) -> tuple[Tree, Tree]:
         explorer, history = self._explorer, self.history
-        derived = explorer is not None and bool(explorer.particles or self._posterior)
-        seen = np.vstack([episode.observations for episode in history] or [np.zeros((0, 0))]).T
-        return {
-            "history": history,
+        content = {
             "entropy": self._entropy,
-            "signature": signature(self.problem, seen) if derived else None,
-            "exploring": explorer and (explorer.particles, explorer.fitted_at),
-            "posterior": self._posterior and self._posterior.particles,
-            "plans": self._deployment and self._deployment.plans,
+            "episodes": write_history(history),
+            "signature": None,
+            "posterior": None,
+        }
+        if explorer is None or not (explorer.particles or self._posterior):
+            return content, {}
+        names, final = self.problem.prior.names, self._posterior and self._posterior.particles
+        content["signature"] = write_signature(self.problem, history)
+        content["posterior"] = final and write_draws(final, names)
+        exploring: Tree = {"code": code_version(), "steps": explorer.fitted_at}
+        if explorer.particles is not final:
+            exploring["draws"] = explorer.particles and write_draws(explorer.particles, names)
+        return content, {
+            "exploring": exploring,
+            "plans": write_plans(self._deployment.plans if self._deployment else {}),
         }
 
-    def _restore(self, knowledge: dict[str, Any]) -> None:
-        self._closed = [
-            replace(e, policy=None) if find_unsaved(e.policy) else e for e in knowledge["history"]
-        ]
-        self._entropy = knowledge["entropy"]
+    def _read(self, content: Tree, cache: Tree) -> None:
+        self._entropy = content["entropy"]
+        if (explorer := self._explorer) is None:
+            return
+        self._closed = read_history(content["episodes"], self.problem.model.action_space)
         self._data_grew(sum(map(len, self._closed)))
-        explorer, saved = self._explorer, knowledge["signature"]
-        if explorer is None or saved is None or not saved.fits(explorer.problem):
+        if not content["signature"] or not signature_fits(content["signature"], self.problem):
             return  # under another simulator or prior, only the data still holds
-        explorer.adopt(*knowledge["exploring"])
-        if knowledge["posterior"]:
-            self._posterior = Posterior(self.problem, self.history, knowledge["posterior"], self._entropy)
-        if knowledge["plans"] and not find_unsaved(knowledge["plans"]):
-            self._deployed().plans = knowledge["plans"]
+        names = self.problem.prior.names
+        if final := read_draws(content["posterior"], names):
+            self._posterior = Posterior(self.problem, self.history, final, self._entropy)
+            explorer.adopt(final, self._steps)
+            with suppress(Exception):
+                if plans := read_plans(cache["plans"], self.problem.model.action_space):
+                    self._deployed().plans = plans
+        with suppress(Exception):
+            if (exploring := cache["exploring"])["code"] == code_version():
+                particles = read_draws(exploring["draws"], names) if "draws" in exploring else final
+                explorer.adopt(particles, exploring["steps"])

@@ -7,8 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
-from abc_agents.codec import saveable
-
 
 def put_row(table: np.ndarray, index: int, row: float | np.ndarray) -> np.ndarray:
     """Set a row of `table` in place, or add it to a copy if `index` is one past the last."""
@@ -18,7 +16,6 @@ def put_row(table: np.ndarray, index: int, row: float | np.ndarray) -> np.ndarra
     return table
 
 
-@saveable
 @dataclass
 class Scores:
     """Sufficient statistics of each lever's pulls. Every array has shape (levers,)."""
@@ -109,7 +106,6 @@ def upper_quantile(values: np.ndarray, deviations: float) -> float:
     return threshold + (sum(above) / top - threshold) * math.log(top / (len(values) * share))
 
 
-@saveable
 @dataclass
 class Forecast:
     """What a simulator expects the levers to score: `mean + factors @ z`, with z standard normal."""

@@ -8,14 +8,12 @@ import numpy as np
 
 from abc_agents.bandit.belief import Belief, Forecast, Scores, put_row, upper_quantile
 from abc_agents.bandit.hierarchy import condition, describe, fit_spread, lever_noise, pool_noise, widen
-from abc_agents.codec import saveable
 
 _TEMPERATURE = 0.15  # enough to make up for errors in the fit, and to send parallel envs to different levers
 _SIMULATOR_ODDS = 0.3  # that it is of use; low, as trusting a wrong one costs more than doubting a right one
 _SIMULATOR_ERROR = 0.4  # its typical error before any real pull, as a share of the differences it predicts
 
 
-@saveable
 @dataclass(frozen=True)
 class GaussianCritic:
     """The paper's model: independent Gaussian beliefs about the levers, and a known precision of rewards.
@@ -57,7 +55,6 @@ class _Regression(NamedTuple):
     pooled: float  # the same for a typical lever
 
 
-@saveable
 @dataclass
 class Critic:
     """The scores so far, and the model that turns them into a belief.
@@ -106,7 +103,11 @@ class Critic:
         for lever in range(len(self.scores.counts), len(forecast.mean)):
             self.scores.forget(lever)
         self.forecast = forecast
-        if self.scores.counts.any():
+        self.refit()
+
+    def refit(self) -> None:
+        """Fit the model to the scores as they are."""
+        if self.known is None and self.scores.counts.any():
             self._fit()
 
     def replace(self, lever: int, parent: int | None) -> None:

@@ -10,7 +10,6 @@ from abc_agents.bandit.belief import Belief
 from abc_agents.bandit.breeding import offspring, random_weights
 from abc_agents.bandit.critic import Critic
 from abc_agents.bandit.linear_pool import LinearPool
-from abc_agents.codec import saveable
 
 CAPACITY = 32
 """The most levers with weights that a pool grows to."""
@@ -19,7 +18,6 @@ _PATIENCE = 40  # births without a new leader, after which they come half as oft
 _RANDOM_BIRTHS = 12  # births after which half are bred, and half still drawn at random
 
 
-@saveable
 @dataclass
 class Growth:
     """Decides when a pull goes to a new lever, and makes that lever.

@@ -11,12 +11,10 @@ from numba import njit
 
 from abc_agents.bandit.belief import put_row
 from abc_agents.bandit.pool import Stretch, check_pool_size, check_spaces
-from abc_agents.codec import saveable
 from abc_agents.simulation.policy import State
 from abc_envs.spaces import size
 
 
-@saveable
 @dataclass(eq=False)
 class LinearPool:
     """Policies without memory. A Discrete observation is one-hot, which makes them tables.

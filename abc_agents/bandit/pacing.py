@@ -10,7 +10,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from abc_agents.codec import saveable
 from abc_agents.real_env import Step
 
 EPISODE = 0
@@ -23,7 +22,6 @@ _WATCHED_STEPS = 1 << 15  # after this many, only the end of an episode can chan
 _WATCHED_OBSERVATIONS = 128
 
 
-@saveable
 @dataclass
 class Pull:
     """One lever's turn in one env.
@@ -56,7 +54,6 @@ class Pull:
         return self.total if length == EPISODE else self.settled / (length - length // 4)
 
 
-@saveable
 @dataclass
 class Pacing:
     """What the real steps have shown about the time that a fair comparison takes.
@@ -84,6 +81,11 @@ class Pacing:
     def has_looked(self) -> bool:
         """Whether enough steps were watched to tell if the observation moves slowly."""
         return self._steps >= _WATCHED_OBSERVATIONS and not self._moves
+
+    def skip(self, steps: int, varied: bool) -> None:
+        """Begin to watch after some steps, of which it is known only whether their rewards varied."""
+        self._steps, self._varied = steps, varied
+        self._next_test += steps
 
     def rename(self, lever: int) -> None:
         """Note that this index now stands for another policy."""

@@ -10,16 +10,15 @@ from abc_agents.bandit.critic import Critic
 from abc_agents.bandit.forecast import Rehearsal
 from abc_agents.bandit.growth import CAPACITY, Growth
 from abc_agents.bandit.linear_pool import LinearPool
+from abc_agents.bandit.log import Ending, PullLog
 from abc_agents.bandit.pacing import EPISODE, SHORTEST_HOLD, Pacing, Pull, affordable_length, trial_pulls
 from abc_agents.bandit.pool import Pool
 from abc_agents.bandit.unfinished import Unfinished
-from abc_agents.codec import saveable
 from abc_agents.real_env import Step
 
 _FIRST_TRIED = 8  # levers; fewer scores say too little of the untried ones to pass them over
 
 
-@saveable
 @dataclass
 class Player:
     """All that changes in training, apart from the pool itself.
@@ -33,6 +32,7 @@ class Player:
         pulled: How many pulls were begun with this length.
         steps: The real steps taken, over all calls to `learn`.
         fallback: While it is open whether pulls must be episodes, the length to use if not. Otherwise 0.
+        log: Every pull that is over, whether or not the critic counts it.
     """
 
     critic: Critic
@@ -46,6 +46,7 @@ class Player:
     steps: int = 0
     fallback: int = 0
     unfinished: Unfinished = field(default_factory=Unfinished)
+    log: PullLog = field(default_factory=PullLog, init=False)
     # These last only for one call to `learn`, or until the env is reset, and are not saved.
     _budget: int = field(default=0, init=False)
     _goal: int = field(default=0, init=False)
@@ -60,12 +61,25 @@ class Player:
         if self.pacing:
             self.pacing.episodic |= terminates
 
+    def recall(self, log: PullLog, under_way: list[Pull | None]) -> None:
+        """Take up a log, and work out from it what can be of the state that playing it led to."""
+        self.log, self.pulls, self.clocks = log, under_way, [0] * len(under_way)
+        scores = self.critic.scores = log.scores(self.length, len(self.critic.scores.counts))
+        self.critic.refit()
+        if self.length == EPISODE:
+            cut = [entry for entry in log.current(EPISODE) if entry.ending == Ending.CUT]
+            self.unfinished.broken = [Pull(e.policy, EPISODE, True, e.steps, e.score) for e in cut]
+        self.pulled, self.growth.births = int(scores.counts.sum()), log.generations.total()
+        if self.pacing:
+            self.pacing.skip(self.steps, varied=self.critic.belief() is not None)
+
     def begin(self, pool: Pool, budget: int, num_envs: int) -> None:
         """Get ready for `budget` more steps."""
         self._budget, self._goal = budget, self.steps + budget
         self.unfinished.waiting = []
         if len(self.pulls) != num_envs:
-            self.unfinished.broken += self._episodes_under_way()
+            for pull in filter(None, self.pulls):
+                self._break_off(pull)
             self.pulls, self.clocks, self._memory = [None] * num_envs, [0] * num_envs, None
         if not self.pacing or self.length == EPISODE:
             return
@@ -99,7 +113,7 @@ class Player:
             if start:
                 self.clocks[env] = 0
             if pull and start and self.length == EPISODE:
-                self.unfinished.broken.append(pull)
+                self._break_off(pull)
                 pull = self.pulls[env] = None
             if pull is None:
                 pull = self.pulls[env] = Pull(self._next_lever(pool, temperature, rng), self.length, start)
@@ -128,8 +142,18 @@ class Player:
             over, fair = pull.steps >= pull.length, pull.length == self.length
         if over:
             self.pulls[env] = None
+            if self.length == EPISODE:
+                self.log.add(pull, EPISODE, Ending.TERMINATED if step.terminated else Ending.TRUNCATED)
+            else:  # one that began as an episode has been stopped by the change of length
+                self.log.add(pull, pull.length, Ending.CUT if pull.length == EPISODE else Ending.COMPLETE)
             if fair:
                 self.critic.record(pull.lever, pull.score(self.length))
+
+    def _break_off(self, pull: Pull) -> None:
+        if pull.steps:
+            self.log.add(pull, EPISODE if self.length == EPISODE else pull.length, Ending.CUT)
+        if self.length == EPISODE:
+            self.unfinished.broken.append(pull)
 
     def _next_lever(self, pool: Pool, temperature: float | None, rng: np.random.Generator) -> int:
         self.pulled += 1
@@ -140,6 +164,7 @@ class Player:
                 if self.pacing:
                     self.pacing.rename(lever)
                 self.unfinished.forget(lever)
+                self.log.generations[lever] += 1
                 return lever
         elif self.length == EPISODE and temperature is None and not self.critic.informed:
             levers = [pull.lever for pull in self.unfinished.broken + self._episodes_under_way()]
@@ -174,3 +199,4 @@ class Player:
             forecast = forecast.scaled(self.episode_steps if length == EPISODE else 1 / self.episode_steps)
         self.critic = Critic(Scores.empty(len(self.critic.scores.counts)), self.critic.known, forecast)
         self.length, self.pulled, self.growth, self.unfinished = length, 0, Growth(), Unfinished()
+        self.log.since = len(self.log)

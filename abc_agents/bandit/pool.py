@@ -15,6 +15,8 @@ MAX_LEVERS, MAX_WEIGHTS = 100_000, 100_000_000
 class Pool(Protocol):
     """Policies by number. Observations and actions have one row for each of n envs, as in a VecEnv."""
 
+    action_space: Any
+
     def __len__(self) -> int: ...
 
     def act(

@@ -8,14 +8,12 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.bandit.pool import Stretch, check_pool_size, check_spaces
-from abc_agents.codec import saveable
 from abc_agents.simulation.policy import State
 from abc_envs.sigmoid.plant import check_count
 from abc_envs.sigmoid.policies import PolicyBatch, draw_policies, respond
 from abc_envs.spaces import size
 
 
-@saveable
 @dataclass(frozen=True)
 class SigmoidPolicies:
     """Asks for the paper's pool: policies (a, s) <- f(theta (a, o, s)) with N(0, 1) weights.
@@ -45,8 +43,7 @@ class SigmoidPolicies:
         return SigmoidPool(theta, action_space)
 
 
-@saveable
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class SigmoidPool:
     """The policies that `SigmoidPolicies` drew. A policy's state is its last output, (a, s)."""
 

@@ -10,10 +10,8 @@ import numpy as np
 
 from abc_agents.bandit.critic import Critic
 from abc_agents.bandit.pacing import Pull
-from abc_agents.codec import saveable
 
 
-@saveable
 @dataclass
 class Unfinished:
     """Episode-long pulls that have not reached their end.

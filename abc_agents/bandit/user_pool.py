@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from abc_agents.real_env import same_actions
 from abc_agents.simulation.policy import State
 
 
@@ -36,7 +37,7 @@ class UserPool:
             # SB3 stores an image's space with the channels first, and `predict` takes either order.
             if sees is not None and sorted(sees.shape or ()) != sorted(observation_space.shape):
                 raise ValueError(f"Policy {index} observes {sees}, but the env gives {observation_space}.")
-            if gives is not None and gives != action_space:
+            if gives is not None and not same_actions(gives, action_space):
                 raise ValueError(f"Policy {index} acts in {gives}, but the env takes {action_space}.")
 
     def __len__(self) -> int:
