@@ -14,7 +14,7 @@ _WARM_UP_STEPS = 20
 _compiled: set[str] = set()
 
 
-def observed(simulator: Simulator, logs: Iterable[Log], **settings: Any) -> ABCThompson:
+def observed(simulator: Simulator | str, logs: Iterable[Log], **settings: Any) -> ABCThompson:
     """An agent that has fitted these logs. A misfit is read from its posterior, so it need not warn."""
     agent = ABCThompson(simulator=simulator, **settings)
     with warnings.catch_warnings():

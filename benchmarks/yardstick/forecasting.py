@@ -13,6 +13,7 @@ from abc_envs.compiled import Batch
 
 DIFFERENCE = 1e-3  # of a variable's spread: coarse enough to see past the steps that sign() leaves
 DIVERGED = 1e6  # in a channel's units of error: what a run that blows up is charged
+STAGES = (0.25, 0.5, 1.0)  # the shares of a window that a fit takes in, in turn
 STATE_ITERATIONS = 8  # of Gauss-Newton; a linear system needs two or three
 STEP_LENGTHS = np.array([0.0, 1.0, 0.5, 0.2, 0.05])  # tried together, so that no iteration does harm
 
@@ -110,7 +111,7 @@ def free_run(batch: Batch, starts: np.ndarray, actions: np.ndarray, params: np.n
     (size, runs, windows), readings = starts.shape, len(actions) + 1
     length = math.isqrt(readings)
     count = -(-readings // length)
-    padded = np.pad(actions, [(0, count * length - len(actions)), (0, 0), (0, 0)], mode="edge")
+    padded = np.pad(actions, [(0, count * length - len(actions)), (0, 0), (0, 0)])
     legs = padded.reshape(count, length, -1, windows)
 
     checkpoints, repeated = [starts.reshape(size, -1)], params.repeat(windows, axis=1)
@@ -129,9 +130,20 @@ def estimate_starts(problem: Problem, windows: Windows, params: np.ndarray) -> n
     """The most probable start of each window under each parameter set, as `run_errors`' offsets.
 
     Offsets have a standard normal prior, which settles what the readings cannot, and the readings have
-    Gaussian errors of unknown size. This is Gauss-Newton on all the small problems at once.
+    Gaussian errors of unknown size. The first few readings are fitted first, since impacts and
+    instability give a long run many false minima.
     """
-    (size, count), draws = windows.guesses.shape, params.shape[1]
+    size, count = windows.guesses.shape
+    offsets = np.zeros((params.shape[1], count, size))
+    for share in STAGES:
+        readings = math.ceil(share * len(windows.observations))
+        offsets = _gauss_newton(problem, windows.first(readings), params, offsets)
+    return offsets.transpose(2, 0, 1)
+
+
+def _gauss_newton(problem: Problem, windows: Windows, params: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """Improve offsets (draws, windows, state size), as many small problems at once."""
+    draws, count, size = offsets.shape
     readings = windows.observations[..., 0].size
 
     def errors_at(offsets: np.ndarray) -> np.ndarray:
@@ -143,7 +155,6 @@ def estimate_starts(problem: Problem, windows: Windows, params: np.ndarray) -> n
     def variance(errors: np.ndarray) -> np.ndarray:
         return np.mean(errors**2, axis=-1) + 1e-12
 
-    offsets = np.zeros((draws, count, size))
     errors = errors_at(offsets[None])[0]
     for _ in range(STATE_ITERATIONS):
         nudged = errors_at(offsets + DIFFERENCE * np.eye(size)[:, None, None])
@@ -159,4 +170,4 @@ def estimate_starts(problem: Problem, windows: Windows, params: np.ndarray) -> n
         offsets, errors = np.take_along_axis(trials, best, 0)[0], np.take_along_axis(tried, best, 0)[0]
         if np.max(costs[0] - costs.min(axis=0)) < 0.01:  # in twice the log-probability
             break
-    return offsets.transpose(2, 0, 1)
+    return offsets

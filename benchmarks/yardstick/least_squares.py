@@ -1,15 +1,17 @@
 """The rival: SciPy's least squares on free-run error, with the start of each window fitted too."""
 
+import math
+from dataclasses import replace
 from functools import lru_cache
 
 import numpy as np
 from scipy import linalg, optimize
 
-from benchmarks.yardstick.forecasting import DIFFERENCE, Problem, estimate_starts, run_errors
+from benchmarks.yardstick.forecasting import DIFFERENCE, STAGES, Problem, estimate_starts, run_errors
 
 CANDIDATES = 32  # draws from the prior, of which the best few are where the searches start
 RESTARTS = 6
-EVALUATIONS = 40  # for each search
+EVALUATIONS = 60  # for each search
 COARSE = 0.03  # a difference that sees the trend through the jaggedness that friction and impacts leave
 EDGE = 1e-4  # the prior's limits are taken to be this quantile from each end
 STATE_LIMIT = 5.0  # spreads from its guess, so that a start cannot absorb an error by being absurd
@@ -24,6 +26,10 @@ def least_squares(problem: Problem, seed: int = 0) -> dict[str, float]:
     offsets = estimate_starts(problem, problem.training.first(problem.known), params)
     costs = np.sum(run_errors(problem, problem.training, params, offsets) ** 2, axis=(0, 1, 3))
     points = [np.r_[levels[:, i], offsets[:, i].T.ravel()] for i in np.argsort(costs)[:RESTARTS]]
+    for share in STAGES[:-1]:  # half of the searches work their way up from short runs
+        readings = math.ceil(share * len(problem.training.observations))
+        shorter = replace(problem, training=problem.training.first(readings))
+        points[::2] = [_search(shorter, point, COARSE).x for point in points[::2]]
     rough = sorted((_search(problem, point, COARSE) for point in points), key=lambda found: found.cost)
     best = min((_search(problem, each.x, DIFFERENCE) for each in rough[:2]), key=lambda found: found.cost)
     return dict(zip(prior.names, prior.quantiles(best.x[: len(levels), None])[:, 0].tolist(), strict=True))
