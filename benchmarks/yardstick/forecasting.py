@@ -60,6 +60,7 @@ class Problem:
         known: How many readings of each test window are seen. The rest are scored.
         state_spread: How far each state variable may lie from its guess, as a standard deviation.
         error_unit: What counts as an error of 1 in each channel.
+        state_floor: The least that an estimated start may hold in any variable.
     """
 
     simulator: Simulator
@@ -69,6 +70,7 @@ class Problem:
     known: int
     state_spread: np.ndarray
     error_unit: np.ndarray
+    state_floor: float = -math.inf
 
     @cached_property
     def batch(self) -> Batch:
@@ -97,6 +99,7 @@ def run_errors(problem: Problem, windows: Windows, params: np.ndarray, offsets: 
         offsets: (state size, runs, windows): each start's distance from its guess, in spreads.
     """
     starts = windows.guesses[:, None] + problem.state_spread[:, None, None] * offsets
+    starts = np.maximum(starts, problem.state_floor)
     errors = free_run(problem.batch, starts, windows.actions, params) - windows.observations[:, :, None]
     errors /= problem.error_unit[:, None, None]
     return np.fmax(np.fmin(errors, DIVERGED, out=errors), -DIVERGED, out=errors)

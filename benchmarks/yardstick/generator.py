@@ -11,9 +11,9 @@ from benchmarks.yardstick.families import FAMILIES
 from benchmarks.yardstick.forecasting import Log, Problem, cut, free_run
 from benchmarks.yardstick.plant import Flaws, Plant
 
-LAYOUTS = ((1, 120), (1, 480), (4, 60), (8, 30))  # episodes, and readings in each
+LAYOUTS = ((1, 120), (1, 480), (4, 60), (6, 40))  # episodes, and readings in each
 BURN_IN = (40, 120)  # steps between `reset` and a log's first row
-FREE_RUN, FREE_RUN_KNOWN, WINDOW, WINDOW_KNOWN = 120, 20, 30, 15  # readings in a forecast, and those seen
+FREE_RUN, WINDOW = (20, 100), (10, 10)  # readings seen, and then forecast
 TEST_READINGS = 600
 SENSOR_NOISE = (0.003, 0.1)  # of a channel's spread
 NOISE_UNDER_FEEDBACK = 0.02  # at most, since the controllers difference their readings
@@ -69,16 +69,17 @@ def generate(name: str, seed: int, twin: bool = False) -> System:
     noise = np.exp(rng.uniform(*np.log(SENSOR_NOISE))) * (rng.random() < 0.7)
     episodes, readings = LAYOUTS[rng.integers(len(LAYOUTS))]
     rewarded = rng.random() < 0.3
-    length, known = (FREE_RUN, FREE_RUN_KNOWN) if family.runs_free else (WINDOW, WINDOW_KNOWN)
-    flaws, departure = _rough_flaw(plant, length - known, flaw_rng) if twin else (Flaws(), 0.0)
+    known, horizon = FREE_RUN if family.runs_free else WINDOW
+    flaws, departure = _rough_flaw(plant, horizon, flaw_rng) if twin else (Flaws(), 0.0)
     noise = min(noise, NOISE_UNDER_FEEDBACK) if family.controller else noise
     plant = replace(plant, flaws=flaws, sensor_noise=float(noise))
 
     logs = [_record(plant, readings, log_rng)[0] for _ in range(episodes)]
     logs = [log if rewarded else log._replace(rewards=None) for log in logs]
-    training = cut(logs, readings if family.runs_free else length, guess)
-    test = cut([_record(plant, TEST_READINGS, log_rng)[0]], length, guess)
-    problem = Problem(simulator, logs, training, test, known, states.std(axis=0), np.asarray(plant.spread))
+    training = cut(logs, readings if family.runs_free else known + horizon, guess)
+    test = cut([_record(plant, TEST_READINGS, log_rng)[0]], known + horizon, guess)
+    spreads = states.std(axis=0), pilot.observations.std(axis=0)
+    problem = Problem(simulator, logs, training, test, known, *spreads, family.floor)
     return System(name, seed, plant, problem, departure)
 
 

@@ -31,6 +31,7 @@ class Family:
         controller: `controller(gauged now, gauged a step ago, wish in [-1, 1])` gives the action of a
             system that cannot be logged without one.
         chaotic: Whether errors grow, although it needs no controller.
+        floor: Zero if the variables are amounts, for which the equations mean nothing below it.
     """
 
     physics: Callable[..., Any]
@@ -44,6 +45,7 @@ class Family:
     disturbed_if_hidden: bool
     controller: Callable[[np.ndarray, np.ndarray, float], float] | None = None
     chaotic: bool = False
+    floor: float = -np.inf
     periodic: tuple[int, ...] = ()
 
     @property
