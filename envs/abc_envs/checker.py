@@ -8,7 +8,9 @@ from abc_envs.simulator import Simulator
 from abc_envs.spaces import random_actions
 from abc_envs.trial import SimulatorError
 
-_PARTICLES, _STEPS = 128, 100
+_PARTICLES, _STEPS = 128, 100  # enough to meet a fault that one draw in fifty has
+_HELD = 5  # steps for which each random action is held, to get somewhere
+_COMPARED_EVERY = 10  # steps, since plain Python is slow
 
 
 def check_simulator(simulator: Simulator) -> None:
@@ -23,8 +25,8 @@ def check_simulator(simulator: Simulator) -> None:
     batch, prior, rng = Batch(simulator), simulator.prior, np.random.default_rng(0)
     params = prior.sample(_PARTICLES, rng)
     noise = rng.standard_normal((_STEPS + 1, simulator.noise, _PARTICLES))
-    held = np.stack([random_actions(simulator.action_space, _PARTICLES, rng) for _ in range(_STEPS // 5)])
-    actions = held.repeat(5, axis=0)
+    held = np.stack([random_actions(simulator.action_space, _PARTICLES, rng) for _ in range(_STEPS // _HELD)])
+    actions = held.repeat(_HELD, axis=0)
 
     def run(params: np.ndarray, actions: np.ndarray) -> np.ndarray:
         """Rewards, endings, observations and states, shape (steps, rows, particles)."""
@@ -42,13 +44,16 @@ def check_simulator(simulator: Simulator) -> None:
     if not sound.any():
         raise SimulatorError(
             "Every draw from the prior led to NaN or infinity. Look for a division by zero, a root or "
-            "logarithm of a negative number, or a time step too long to be stable."
+            "logarithm of a negative number, an index out of range, or a time step too long to be stable."
         )
     if not sound.all():
         example = dict(zip(prior.names, params[:, sound.argmin()].round(4).tolist(), strict=True))
-        _warn(f"{1 - sound.mean():.0%} of draws from the prior led to NaN or infinity, such as {example}.")
+        _warn(
+            f"{1 - sound.mean():.0%} of draws from the prior led to NaN or infinity, such as {example}. "
+            "An index out of range does that too."
+        )
 
-    for t in range(0, _STEPS, 10):
+    for t in range(0, _STEPS, _COMPARED_EVERY):
         batch.compare_with_python(record[t, -batch.state_size :], actions[t], params, noise[t])
 
     space, outputs = simulator.observation_space, record[:, : -batch.state_size]

@@ -18,6 +18,7 @@ GRAVITY = 9.8  # no parameter, because the env has no attribute for it
 def rates(state: State, torque: float, p: Any) -> State:
     """The state's time derivative: the manipulator equation, solved by Cramer's rule."""
     shoulder, elbow, shoulder_spin, elbow_spin = state
+    sin_shoulder, cos_shoulder = math.sin(shoulder), math.cos(shoulder)
     sin_elbow, cos_elbow = math.sin(elbow), math.cos(elbow)
     moment_2 = p.LINK_MASS_2 * p.LINK_COM_POS_2
     moment_1 = p.LINK_MASS_1 * p.LINK_COM_POS_1 + p.LINK_MASS_2 * p.LINK_LENGTH_1
@@ -25,15 +26,15 @@ def rates(state: State, torque: float, p: Any) -> State:
 
     upper_arm = p.LINK_MASS_1 * p.LINK_COM_POS_1**2 + p.LINK_MASS_2 * p.LINK_LENGTH_1**2 + p.LINK_MOI
     inertia_22 = moment_2 * p.LINK_COM_POS_2 + p.LINK_MOI
-    inertia_12 = inertia_22 + coupling * cos_elbow
-    inertia_11 = upper_arm + inertia_12 + coupling * cos_elbow
+    along, across = coupling * cos_elbow, coupling * sin_elbow
+    inertia_12, inertia_11 = inertia_22 + along, (upper_arm + inertia_22) + 2.0 * along
 
-    weight_2 = GRAVITY * moment_2 * math.sin(shoulder + elbow)
-    weight_1 = GRAVITY * moment_1 * math.sin(shoulder) + weight_2
-    force_1 = coupling * sin_elbow * elbow_spin * (elbow_spin + 2.0 * shoulder_spin) - weight_1
-    force_2 = torque - coupling * sin_elbow * shoulder_spin**2 - weight_2
+    weight_2 = GRAVITY * moment_2 * (sin_shoulder * cos_elbow + cos_shoulder * sin_elbow)
+    weight_1 = GRAVITY * moment_1 * sin_shoulder + weight_2
+    force_1 = across * (elbow_spin * (elbow_spin + 2.0 * shoulder_spin)) - weight_1
+    force_2 = torque - across * shoulder_spin**2 - weight_2
 
-    inverse = 1.0 / (inertia_11 * inertia_22 - inertia_12**2)
+    inverse = 1.0 / (upper_arm * inertia_22 - along**2)  # of the inertia's determinant
     shoulder_rate = (inertia_22 * force_1 - inertia_12 * force_2) * inverse
     elbow_rate = (inertia_11 * force_2 - inertia_12 * force_1) * inverse
     return shoulder_spin, elbow_spin, shoulder_rate, elbow_rate

@@ -5,21 +5,17 @@ widest one, and then repeats: particle `i` reads column `i % columns`.
 """
 
 import dis
-import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property
-from itertools import accumulate
-from pathlib import Path
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
 from abc_envs.compiled import kernels
-from abc_envs.compiled.block import BLOCK, ROW
-from abc_envs.compiled.rebinding import OPTIONS, compiled_copy, fingerprint, namespace
+from abc_envs.compiled.block import BLOCK
+from abc_envs.compiled.system import System
 from abc_envs.simulator import Simulator
 from abc_envs.spaces import random_actions, size
 from abc_envs.trial import SimulatorError, trial_step
@@ -27,13 +23,11 @@ from abc_envs.trial import SimulatorError, trial_step
 PYTHON_STEP_COST = 3e-5
 """The nominal seconds of a step that is not compiled."""
 
+_STEP_OVERHEAD, _OPERATION_COST = 10, 1e-9  # a compiled step: some operations, and one per pair of variables
 _THREADED_STEPS = 400_000  # below this, starting threads costs more than it saves
-_OWN_SOURCE = fingerprint([path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))])
-_KERNELS: dict[tuple[str, Callable[..., Any]], Any] = {}
-
-
-class SlowSimulatorWarning(UserWarning):
-    """A simulator does not compile, and runs as plain Python."""
+_CHECKED, _CHECKED_IN_PYTHON = 64, 16  # particles; every new Batch pays for these
+_RELATIVE_ERROR, _ABSOLUTE_ERROR = 1e-6, 1e-12  # far above what `vectormath` adds, even in a stiff step
+_TIPPED_SHARE = 0.2  # of particles, which that error may tip over a limit in the user's code
 
 
 class Outcome(NamedTuple):
@@ -70,45 +64,28 @@ class Batch:
         self.periodic = simulator.periodic
         self.observes_state = simulator.observe is None
         self._action_size, self._observation_size = size(self.action_space), size(self.observation_space)
-        rows = {
-            "state_at": self.state_size,
-            "outcome_at": 2,
-            "action_at": self._action_size,
-            "params_at": len(self._example.params),
-            "noise_at": self.noise_size,
-            "observation_at": self._observation_size,
-        }
-        offsets = accumulate((ROW * count for count in rows.values()), initial=0)
-        self._offsets = dict(zip([*rows, "block_size"], offsets, strict=True))
         self._no_noise = np.zeros((1, self.noise_size, 1))
-        self._functions = {name: getattr(simulator, name) for name in ("step", "reset", "observe")}
-        shapes = [(type(value).__name__, np.shape(value)) for value in self._example]
-        self.fingerprint = fingerprint(
-            _OWN_SOURCE, self._functions, shapes, simulator.prior.names, self._observation_size
-        )
+        self._system = System(simulator, self._example)
+        self.fingerprint = self._system.fingerprint
         # Compiled now, so that all three see the globals that the fingerprint saw.
-        self._advance = self.kernel(kernels.advance, kernels.ADVANCE)
-        self._reset = self.kernel(kernels.reset, kernels.MAP)
-        self._observe = None if self.observes_state else self.kernel(kernels.observe, kernels.MAP)
-        self.slow = any(isinstance(k, FunctionType) for k in (self._advance, self._reset, self._observe))
-        self.step_cost = PYTHON_STEP_COST if self.slow else 1e-9 * (10 + self.state_size**2)
+        templates = [kernels.advance, kernels.reset] + [kernels.observe] * (not self.observes_state)
+        self._kernels = {t: self.kernel(t, kernels.SIGNATURES[t]) for t in templates}
+        self.slow = any(isinstance(kernel, FunctionType) for kernel in self._kernels.values())
+        operations = _STEP_OVERHEAD + self.state_size**2
+        self.step_cost = PYTHON_STEP_COST if self.slow else _OPERATION_COST * operations
         self._check_behaviour()
 
     def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Start states, (state size, n), from params (parameters, n) and noise (noise size, n)."""
         params, noise = self._params(params), _rows(noise, self.noise_size, "noise")
-        out = np.empty((self.state_size, max(params.shape[1], noise.shape[1])))
-        self._reset(params, noise, out, 0, out.shape[1])
-        return out
+        return self._map(kernels.reset, params, noise, self.state_size)
 
     def observe(self, states: np.ndarray, params: np.ndarray) -> np.ndarray:
         """Noise-free observations, (observation size, n). Without an `observe` function, `states` itself."""
-        if self._observe is None:
+        if self.observes_state:
             return states
         states, params = _rows(states, self.state_size, "states"), self._params(params)
-        out = np.empty((self._observation_size, max(states.shape[1], params.shape[1])))
-        self._observe(states, params, out, 0, out.shape[1])
-        return out
+        return self._map(kernels.observe, states, params, self._observation_size)
 
     def step(
         self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray | None = None
@@ -124,26 +101,29 @@ class Batch:
         noise: np.ndarray | None = None,
         gamma: float = 1.0,
     ) -> Outcome:
-        """Play actions (steps, action size, n) with noise (steps, noise size, n)."""
+        """Play actions (steps, action size, n) with noise (steps, noise size, n).
+
+        `params` has shape (parameters, n), or (steps, parameters, n) if they change on the way.
+        """
         states, params = _rows(states, self.state_size, "states"), self._params(params)
         actions = _rows(actions, self._action_size, "actions")
+        params = params[None] if params.ndim == 2 else check_schedule(params, len(actions))
         noise = self._no_noise if noise is None else _rows(noise, self.noise_size, "noise")
-        n = max(states.shape[1], actions.shape[2], params.shape[1], noise.shape[2])
+        n = max(states.shape[1], actions.shape[2], params.shape[2], noise.shape[2])
         out = np.empty((self.state_size + 2, n))
-        arguments = states, actions, params, noise, gamma, out
-        if n * len(actions) < _THREADED_STEPS or self.threads == 1 or self.slow:
-            self._advance(*arguments, 0, n)
+        advance, arguments = self._kernels[kernels.advance], (states, actions, params, noise, gamma)
+        if n * len(actions) < _THREADED_STEPS or self.threads == 1 or isinstance(advance, FunctionType):
+            raised = advance(*arguments, out, 0, n)
         else:
-            # Whole blocks for each thread keep the arithmetic the same however many threads there are.
             share = -(-n // (self.threads * BLOCK)) * BLOCK
             with ThreadPoolExecutor(self.threads - 1) as pool:
                 others = [
-                    pool.submit(self._advance, *arguments, first, min(first + share, n))
+                    pool.submit(advance, *arguments, out, first, min(first + share, n))
                     for first in range(share, n, share)
                 ]
-                self._advance(*arguments, 0, min(share, n))
-                for other in others:
-                    other.result()
+                raised = any([advance(*arguments, out, 0, min(share, n)), *(job.result() for job in others)])
+        if raised:
+            self._settle(kernels.advance, arguments, out)
         return Outcome(out[:-2], out[-2], out[-1] != 0.0)
 
     def kernel(self, template: Any, signature: str) -> Callable[..., Any]:
@@ -151,18 +131,7 @@ class Batch:
 
         If Numba cannot, this warns once and returns a copy that runs as plain Python.
         """
-        key = self.fingerprint, template
-        if key not in _KERNELS:
-            copy = _bind(template, self._compiled_system, self.fingerprint)
-            try:
-                _KERNELS[key] = numba.njit(signature, nogil=True, cache=True, **OPTIONS)(copy)
-            except Exception as error:  # Numba signals unsupported code with many unrelated types
-                if not any(k[0] == key[0] and isinstance(v, FunctionType) for k, v in _KERNELS.items()):
-                    warnings.warn(_why_slow(error), SlowSimulatorWarning, stacklevel=2)
-                _KERNELS[key] = _bind(template, self._python_system, self.fingerprint)
-        if isinstance(_KERNELS[key], FunctionType):  # may lean on objects that no fingerprint sees
-            return _bind(template, self._python_system, self.fingerprint)
-        return _KERNELS[key]
+        return self._system.compiled(template, signature)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.simulator, self.threads)
@@ -173,22 +142,49 @@ class Batch:
         """Raise if steps differ in plain Python, as envs run them. Rounding may tip a few over a limit."""
         compiled = np.vstack(self.step(states, actions, params, noise))
         python = np.empty_like(compiled)
-        advance = _bind(kernels.advance, self._python_system, self.fingerprint)
+        advance = self._system.in_python(kernels.advance)
         with np.errstate(all="ignore"):
-            advance(states, actions[None], params, noise[None], 1.0, python, 0, python.shape[1])
-        scale = np.fmax.reduce(np.abs(python), axis=1, keepdims=True)
-        differ = (np.abs(python - compiled) > 1e-6 * scale + 1e-12).any(axis=0)
-        if differ.mean() > 0.2:
+            advance(states, actions[None], params[None], noise[None], 1.0, python, 0, python.shape[1])
+            _break_down(python)
+            scale = np.fmax.reduce(np.abs(python), axis=1, keepdims=True)
+            differ = (np.abs(python - compiled) > _RELATIVE_ERROR * scale + _ABSOLUTE_ERROR).any(axis=0)
+        if differ.mean() > _TIPPED_SHARE:
             i = differ.argmax()
             raise SimulatorError(
                 f"From {states[:, i]}, the state, reward and ending are {python[:, i]} in Python but "
                 f"{compiled[:, i]} compiled. Look for a negative or large power of an integer."
             )
 
+    def _map(self, template: Any, left: np.ndarray, right: np.ndarray, rows: int) -> np.ndarray:
+        out = np.empty((rows + 1, max(left.shape[1], right.shape[1])))
+        if self._kernels[template](left, right, out, 0, out.shape[1]):
+            self._settle(template, (left, right), out)
+        return out[:-1]
+
+    def _settle(self, template: Any, arguments: tuple[Any, ...], out: np.ndarray) -> None:
+        """Give the particles that raised in a compiled kernel the result that Python would."""
+
+        def again(kernel: Callable[..., Any], columns: np.ndarray) -> None:
+            chosen = [a.take(columns, axis=-1, mode="wrap") if np.ndim(a) else a for a in arguments]
+            redone = np.empty((len(out), len(columns)))
+            kernel(*chosen, redone, 0, len(columns))
+            out[:, columns] = redone
+
+        if not isinstance(self._kernels[template], FunctionType):
+            exact = self._system.compiled(template, kernels.SIGNATURES[template], exact=True)
+            again(exact, np.flatnonzero(out[-1] == kernels.RAISED))
+            # Only Python can tell the user's own error from a breakdown, and raise it with its traceback.
+            with np.errstate(all="ignore"):
+                again(self._system.in_python(template), np.flatnonzero(out[-1] == kernels.RAISED)[:1])
+        _break_down(out)
+
     def _check_behaviour(self) -> None:
         rng = np.random.default_rng(0)
-        params, noise = self.simulator.prior.sample(64, rng), rng.standard_normal((self.noise_size, 64))
-        actions = random_actions(self.action_space, 64, rng)
+        params, noise = (
+            self.simulator.prior.sample(_CHECKED, rng),
+            rng.standard_normal((self.noise_size, _CHECKED)),
+        )
+        actions = random_actions(self.action_space, _CHECKED, rng)
 
         def run() -> np.ndarray:
             states, rewards, _ = self.step(self.reset(params, noise), actions, params, noise)
@@ -199,25 +195,24 @@ class Batch:
                 "The simulator gave two results for the same arguments. Take all randomness from `noise`, "
                 "with Simulator(noise=...) draws, keep all memory in `state`, and leave sensor noise out."
             )
-        self.compare_with_python(
-            self.reset(params, noise)[:, :16], actions[:, :16], params[:, :16], noise[:, :16]
-        )
+        arguments = self.reset(params, noise), actions, params, noise
+        self.compare_with_python(*(array[:, :_CHECKED_IN_PYTHON] for array in arguments))
 
     def _params(self, params: np.ndarray) -> np.ndarray:
         return _rows(params, len(self._example.params), "params")
 
-    @cached_property
-    def _compiled_system(self) -> ModuleType:
-        return self._system({k: compiled_copy(f, k + self.fingerprint) for k, f in self._functions.items()})
 
-    @cached_property
-    def _python_system(self) -> ModuleType:
-        nowhere = np.full(self.state_size, np.nan)
-        failed = {"step": (nowhere, np.nan, False), "reset": nowhere, "observe": np.nan}
-        return self._system({k: _nan_on_error(f, failed[k]) for k, f in self._functions.items()})
+def check_schedule(params: np.ndarray, steps: int) -> np.ndarray:
+    """`params`, if it has shape (steps, parameters, n)."""
+    if params.ndim != 3 or len(params) != steps:
+        raise ValueError(f"`params` needs one set for each of {steps} steps, but has shape {params.shape}.")
+    return params
 
-    def _system(self, functions: dict[str, Any]) -> ModuleType:
-        return namespace("system", **functions, **self._example._asdict(), **self._offsets)
+
+def _break_down(out: np.ndarray) -> None:
+    """Make NaN of the particles that raised. They have not terminated."""
+    raised = out[-1] == kernels.RAISED
+    out[:-1, raised], out[-1, raised] = np.nan, 0.0
 
 
 def _uses_fourth_argument(function: Any) -> bool:
@@ -236,29 +231,3 @@ def _rows(array: np.ndarray, rows: int, name: str) -> np.ndarray:
     if array.shape[-2] != rows or not array.shape[-1]:
         raise ValueError(f"`{name}` needs {rows} rows and at least one column, but has shape {array.shape}.")
     return np.ascontiguousarray(array, np.float64)
-
-
-def _bind(template: Any, system: ModuleType, tag: str) -> FunctionType:
-    copy = FunctionType(template.__code__, {**template.__globals__, "system": system})
-    copy.__qualname__ = f"{template.__name__}_{tag}"  # Numba names the cache's files after this
-    return copy
-
-
-def _nan_on_error(function: Callable[..., Any], failed: Any) -> Callable[..., Any]:
-    """Where Python raises on bad arithmetic, give NaN as compiled code does."""
-
-    def guarded(*args: Any) -> Any:
-        try:
-            return function(*args)
-        except (ArithmeticError, ValueError):
-            return failed
-
-    return guarded
-
-
-def _why_slow(error: Exception) -> str:
-    lines = [line for line in str(error).splitlines() if line.strip() and not line.startswith("Failed in")]
-    return (
-        "Numba cannot compile this simulator, so it runs as plain Python, hundreds of times slower. "
-        "Keep to numbers, tuples, arrays, `math` and NumPy. Numba says:\n" + "\n".join(lines[:6])
-    )

@@ -7,24 +7,27 @@ particles. `read` and `write` have a plain Python form too, for simulators that 
 from typing import Any
 
 import numpy as np
-from numba import njit, types
+from numba import types
 from numba.extending import intrinsic, overload
 
-BLOCK = 256
-ROW = BLOCK + 8  # not a power of two, so that rows do not compete for the same cache sets
+from abc_envs.compiled.caching import cached_njit
+
+BLOCK = 256  # particles, few enough for a small system's rows to stay in the first-level cache
+_LINE = 8  # floats in a cache line
+ROW = BLOCK + _LINE  # not a power of two, so that rows do not compete for the same cache sets
 
 _INLINED = {"forceinline": True}
 
 
-@njit(nogil=True, cache=True)
+@cached_njit(nogil=True)
 def new_block(size: int) -> np.ndarray:
     """A work array that starts on a cache line. Vector loads that straddle two cost a third of the speed."""
-    room = np.empty(size + 8)
-    skip = -(np.intp(room.ctypes.data) // 8) % 8
+    room = np.empty(size + _LINE)
+    skip = -(np.intp(room.ctypes.data) // room.itemsize) % _LINE
     return room[skip : skip + size]
 
 
-@njit(nogil=True, cache=True)
+@cached_njit(nogil=True)
 def fill(work: np.ndarray, at: int, source: np.ndarray, first: int, count: int) -> None:
     """Copy `count` columns of `source` into the rows from `at` on. A narrow source repeats."""
     rows, width = source.shape
@@ -43,12 +46,21 @@ def fill(work: np.ndarray, at: int, source: np.ndarray, first: int, count: int) 
             to, column, left = to + np.uint64(run), 0, left - run
 
 
-@njit(nogil=True, cache=True)
+@cached_njit(nogil=True)
 def drain(work: np.ndarray, at: int, target: np.ndarray, first: int, count: int) -> None:
     """Copy the rows from `at` on into `count` columns of `target`."""
     for row in range(len(target)):
         for i in range(np.uint64(count)):
             target[row, np.uint64(first) + i] = work[np.uint64(at + row * ROW) + i]
+
+
+@cached_njit(nogil=True)
+def holds(target: np.ndarray, value: float, first: int, last: int) -> bool:
+    """Whether `value` is in the last row of `target`, between these columns."""
+    found, row = False, target[-1, first:last]
+    for i in range(len(row)):
+        found |= row[i] == value
+    return found
 
 
 def cells_of(work: np.ndarray) -> Any:

@@ -1,21 +1,23 @@
 """The three loops that run a simulator, as templates that `Batch.kernel` copies for each system.
 
-Each fills columns `first` to `last` of `out`, a block at a time, with particles in the innermost loop.
+Each fills columns `first` to `last` of `out`, a block at a time, with particles in the innermost loop. The
+last row of `out` is `RAISED` for a particle whose function raised, and each returns whether there was one.
 """
 
 from typing import Any
 
 import numpy as np
 
-from abc_envs.compiled.block import BLOCK, cells_of, drain, fill, new_block, read, write
+from abc_envs.compiled.attempts import NO_STEP
+from abc_envs.compiled.block import BLOCK, cells_of, drain, fill, holds, new_block, read, write
 
 system: Any = None
 """In each copy: one simulator's functions, an example of each argument, and where each lies in a block."""
 
+RAISED = 2.0  # 1 stands for terminated
+
 _MATRIX, _STEPS = "Array(f8, 2, 'C', readonly=True)", "Array(f8, 3, 'C', readonly=True)"
 _RANGE = "f8[:, ::1], intp, intp"
-ADVANCE = f"void({_MATRIX}, {_STEPS}, {_MATRIX}, {_STEPS}, f8, {_RANGE})"
-MAP = f"void({_MATRIX}, {_MATRIX}, {_RANGE})"
 
 
 def advance(
@@ -27,35 +29,39 @@ def advance(
     out: np.ndarray,
     first: int,
     last: int,
-) -> None:
+) -> bool:
     """Take `len(actions)` steps. `out` gets the state, the discounted return and whether it terminated."""
     work = new_block(system.block_size)
     cells = cells_of(work)
     for start in range(first, last, BLOCK):
         count = min(BLOCK, last - start)
         fill(work, system.state_at, states, start, count)
-        fill(work, system.params_at, params, start, count)
         for i in range(count):
             write(cells, system.outcome_at + i, (0.0, 0.0), 2, True)
         discount = 1.0
         for t in range(len(actions)):
+            if t < len(params):
+                fill(work, system.params_at, params[t], start, count)
             fill(work, system.action_at, actions[t], start, count)
             fill(work, system.noise_at, noise[t % len(noise)], start, count)
             for i in range(count):
-                state, reward, terminated = system.step(
+                arguments = (
                     read(cells, system.state_at + i, system.state),
                     read(cells, system.action_at + i, system.action),
                     read(cells, system.params_at + i, system.params),
                     read(cells, system.noise_at + i, system.noise),
                 )
+                raised, (state, reward, terminated) = system.attempt(system.users_step, arguments, NO_STEP)
                 total, ended = read(cells, system.outcome_at + i, (0.0, 0.0))
+                outcome = total + discount * reward, RAISED if raised else 1.0 if terminated else 0.0
                 write(cells, system.state_at + i, state, len(system.state), ended == 0.0)
-                write(cells, system.outcome_at + i, (total + discount * reward, terminated), 2, ended == 0.0)
+                write(cells, system.outcome_at + i, outcome, 2, ended == 0.0)
             discount *= gamma
         drain(work, system.state_at, out, start, count)
+    return holds(out, RAISED, first, last)
 
 
-def reset(params: np.ndarray, noise: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
+def reset(params: np.ndarray, noise: np.ndarray, out: np.ndarray, first: int, last: int) -> bool:
     """`out` gets start states."""
     work = new_block(system.block_size)
     cells = cells_of(work)
@@ -64,15 +70,18 @@ def reset(params: np.ndarray, noise: np.ndarray, out: np.ndarray, first: int, la
         fill(work, system.params_at, params, start, count)
         fill(work, system.noise_at, noise, start, count)
         for i in range(count):
-            state = system.reset(
+            arguments = (
                 read(cells, system.params_at + i, system.params),
                 read(cells, system.noise_at + i, system.noise),
             )
+            raised, state = system.attempt(system.users_reset, arguments, 0.0)
             write(cells, system.state_at + i, state, len(system.state), True)
+            write(cells, system.outcome_at + i, RAISED * raised, 1, True)
         drain(work, system.state_at, out, start, count)
+    return holds(out, RAISED, first, last)
 
 
-def observe(states: np.ndarray, params: np.ndarray, out: np.ndarray, first: int, last: int) -> None:
+def observe(states: np.ndarray, params: np.ndarray, out: np.ndarray, first: int, last: int) -> bool:
     """`out` gets observations."""
     work = new_block(system.block_size)
     cells = cells_of(work)
@@ -81,9 +90,19 @@ def observe(states: np.ndarray, params: np.ndarray, out: np.ndarray, first: int,
         fill(work, system.state_at, states, start, count)
         fill(work, system.params_at, params, start, count)
         for i in range(count):
-            seen = system.observe(
+            arguments = (
                 read(cells, system.state_at + i, system.state),
                 read(cells, system.params_at + i, system.params),
             )
-            write(cells, system.observation_at + i, seen, len(out), True)
+            raised, seen = system.attempt(system.users_observe, arguments, 0.0)
+            write(cells, system.observation_at + i, seen, len(out) - 1, True)
+            write(cells, system.unseen_at + i, RAISED * raised, 1, True)
         drain(work, system.observation_at, out, start, count)
+    return holds(out, RAISED, first, last)
+
+
+SIGNATURES: dict[Any, str] = {
+    advance: f"boolean({_MATRIX}, {_STEPS}, {_STEPS}, {_STEPS}, f8, {_RANGE})",
+    reset: f"boolean({_MATRIX}, {_MATRIX}, {_RANGE})",
+    observe: f"boolean({_MATRIX}, {_MATRIX}, {_RANGE})",
+}

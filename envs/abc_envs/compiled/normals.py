@@ -1,9 +1,11 @@
 """Standard-normal draws in bulk. Compiled, NumPy's generator gives the same numbers three times as fast."""
 
 import numpy as np
-from numba import njit
+
+from abc_envs.compiled.caching import cached_njit
 
 _DRAWN_AHEAD = 32_768  # handing a generator to compiled code costs as much as some thousands of draws
+_CALLS_AHEAD = 64  # at most, so that a small env that is often reseeded wastes few
 
 
 class Normals:
@@ -16,12 +18,12 @@ class Normals:
         """Fresh draws of this shape."""
         size = rows * columns
         if size > len(self._ahead):
-            self._ahead = _draw(self._rng, min(64 * size, max(size, _DRAWN_AHEAD)))
+            self._ahead = _draw(self._rng, min(_CALLS_AHEAD * size, max(size, _DRAWN_AHEAD)))
         taken, self._ahead = self._ahead[:size], self._ahead[size:]
         return taken.reshape(rows, columns)
 
 
-@njit(cache=True)
+@cached_njit()
 def _draw(rng: np.random.Generator, size: int) -> np.ndarray:
     draws = np.empty(size)
     for i in range(size):
