@@ -85,8 +85,8 @@ class Context(NamedTuple):
     """What a policy is told besides the state.
 
     Attributes:
-        time: How many steps each episode has had, shape (n,) or one for all.
-        preview: The known inputs from now on, shape (steps, inputs, n). The last is held.
+        time: How many steps each episode has had, shape (n,) or one for all. At 0, the memory is void.
+        preview: The known inputs from now on, shape (steps, inputs, n or 1). The last is held.
     """
 
     time: np.ndarray | int = 0
@@ -98,14 +98,23 @@ class Policy(Protocol):
 
     Attributes:
         reads: What `act` takes. On the real env, the agent estimates states from observations.
-        frozen: Whether it is a fixed law that is cheap for thousands of columns and needs no model. Other
-            policies search the model, or call the user's code, as they act.
+        frozen: Whether it is a fixed law that is cheap for thousands of columns, and needs no model and no
+            memory. Other policies search the model, or call the user's code, as they act.
     """
 
     reads: ClassVar[Reads]
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """Actions within the action space, (action size, n), for inputs of shape (input size, n)."""
+    @property
+    def frozen(self) -> bool: ...
+
+    def act(
+        self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Memory]:
+        """Actions within the action space, (action size, n), for inputs of shape (input size, n).
+
+        `memory` is `()` at first, and then what the last call returned, less the columns that have ended.
+        It must not be changed in place.
+        """
 
 
 @runtime_checkable
@@ -116,9 +125,14 @@ class Planner(Protocol):
         """Raise a ValueError that names the cause if this planner cannot handle the problem."""
 
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> Policy:
-        """A policy that does well on average over equally likely `params`, the most typical first."""
+        """A policy that does well on average over equally likely `params`, the most typical first.
+
+        Args:
+            budget: About how many model steps to take, where a rough plan will do. A policy that plans as
+                it acts may take as many again for every hundred steps that it plays.
+        """
 
 
 @runtime_checkable

@@ -4,17 +4,17 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from abc_agents.codec import is_saveable
 from abc_agents.core import Planner, Policy
 from abc_agents.inference.particles import Particles
-from abc_agents.simulation.controller import Controller, alike
+from abc_agents.simulation.comparison import alike
+from abc_agents.simulation.controller import Controller
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.progress import showing_progress
 
 _PLANNING_DRAWS = 16
 
 Plan = tuple[np.ndarray, Policy | None]
-"""The models planned for, and the policy if it can be saved. Otherwise it is planned again, identically."""
+"""The models planned for, and the policy if it is frozen. Otherwise it is planned again, identically."""
 
 
 @dataclass
@@ -56,7 +56,7 @@ class Deployment:
             if policy is None:
                 with showing_progress("Planning"):
                     policy = self.planner.plan(self.problem, params, np.random.default_rng(self.seed))
-            self.plans[kind] = params, policy if is_saveable(policy) else None
+            self.plans[kind] = params, policy if policy.frozen else None
             noise = self.particles.sensor_noise, self.particles.state_noise
-            self._controllers[kind] = Controller(self.problem, policy, params, *noise)
+            self._controllers[kind] = Controller(self.problem, policy, params, *noise, seed=self.seed)
         return self._controllers[kind]

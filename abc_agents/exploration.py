@@ -5,18 +5,26 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from abc_agents.core import Planner
+from abc_agents.core import Memory, Planner
 from abc_agents.inference.history import Episode, History
 from abc_agents.inference.particles import Particles
 from abc_agents.planning.distillation import freeze
 from abc_agents.real_env import Step
-from abc_agents.simulation.controller import Controller, Memory, alike, disagreement
+from abc_agents.simulation.comparison import alike, disagreement
+from abc_agents.simulation.controller import Controller
 from abc_agents.simulation.problem import Problem
 
+_PLAN_SECONDS, _LEAST_PLAN = 0.005, 20_000  # a draw is soon replaced; but fewer model steps plan nothing
 _FIRST_REDRAW = 8  # steps
-_RULED_OUT = 30.0  # accumulated surprise beyond the expected
-_RESTLESS_STEPS = 10
+_USUAL_SURPRISE = 2.0  # twice what a right model meets, so that its doubt drains away
+_RULED_OUT = 30.0  # accumulated surprise beyond the usual
+# By what factor the data grows before a new draw or fit. Any factor keeps their total cost linear.
+_REDRAW, _REDRAW_RULED_OUT = 2.0, 1.25
+_REFIT, _REFIT_FOR_REDRAW = 1.25, 1.1
 _CATCH_UP = 30  # steps replayed to a new controller's filter
+# Rewards are in doubt if some draws differ in them by a share of their scale, and far more than in the state.
+_DOUBT_DRAWS, _REWARD_DOUBT, _FAR_MORE = 8, 0.05, 10.0
+_RESTLESS_STEPS = 10  # between draws while they are
 
 
 @dataclass
@@ -37,28 +45,26 @@ class Run:
 
     def act(self, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The next action, shape (action size, 1)."""
-        column, starts = (
-            observation.reshape(-1, 1).astype(float),
-            np.array([self.from_reset and not self.steps]),
-        )
-        action, self.memory = self.controller.act(column, self.memory, starts, rng)
+        starts = np.array([self.from_reset and not self.steps])
+        if self.memory and self.steps:
+            self.memory = self.controller.applied(self.memory, _column(self.steps[-1].action))
+        action, self.memory = self.controller.act(_column(observation), self.memory, starts, rng)
         # Capped, so that one glitch rules nothing out.
-        self.doubt = max(self.doubt + min(_RULED_OUT / 2, float(self.controller.surprise[0])) - 2.0, 0.0)
+        surprise = min(_RULED_OUT / 2, float(self.controller.surprise[0]))
+        self.doubt = max(self.doubt + surprise - _USUAL_SURPRISE, 0.0)
         return action
 
     def is_stale(self, total_steps: int) -> bool:
-        """Whether the data has ruled the model out, or has doubled since it was drawn.
-
-        Even a ruled-out model gets a quarter more steps, which keeps the cost of refitting linear.
-        """
-        growth = 1.25 if self.doubt > _RULED_OUT else 2.0
+        """Whether the data has ruled the model out, or has grown enough since it was drawn."""
+        growth = _REDRAW_RULED_OUT if self.doubt > _RULED_OUT else _REDRAW
         return total_steps >= max(growth * self.drawn_at, self.drawn_at + _FIRST_REDRAW)
 
     def switch(self, controller: Controller, total_steps: int) -> None:
         """Go on with the episode under a new draw."""
         self.controller, self.drawn_at, self.doubt = controller, total_steps, 0.0
         recent = self.steps[-_CATCH_UP:]
-        self.memory = controller.catch_up([s.observation for s in recent], [s.action for s in recent])
+        observations, actions = [step.observation for step in recent], [step.action for step in recent]
+        self.memory = controller.catch_up(observations, actions, len(self.steps) - len(recent))
 
     def episode(self, with_policy: bool) -> Episode:
         """The steps so far, of which there must be at least one."""
@@ -105,7 +111,8 @@ class Explorer:
         """An action for each env, (action size, envs). Envs without a run get one, on a new draw."""
         stale = [run for run in self.runs.values() if not self.frozen and run.is_stale(total_steps)]
         if stale or len(self.runs) < len(observations):
-            if self.particles is None or total_steps > (1.1 if stale else 1.25) * self.fitted_at:
+            growth = _REFIT_FOR_REDRAW if stale else _REFIT
+            if self.particles is None or total_steps > growth * self.fitted_at:
                 self.particles, self.fitted_at = refit(), total_steps
                 self._restless = not self.frozen and _rewards_in_doubt(self.problem, self.particles)
             controller = self._draw(self.particles, rng)
@@ -139,7 +146,7 @@ class Explorer:
         if self._latest and alike(self.problem, np.hstack([self._latest.params, params])):
             policy, params = self._latest.policy, self._latest.params
         else:
-            policy = self.planner.plan(self.problem, params, rng, quick=True)
+            policy = self.planner.plan(self.problem, params, rng, exploring_budget(self.problem))
             if self.frozen:
                 policy = freeze(self.problem, policy, params, rng)
         noise = particles.sensor_noise, particles.state_noise
@@ -147,12 +154,19 @@ class Explorer:
         return self._latest
 
 
+def exploring_budget(problem: Problem) -> int:
+    """The model steps for the plan of one Thompson draw."""
+    return max(problem.steps_in(_PLAN_SECONDS), _LEAST_PLAN)
+
+
+def _column(values: np.ndarray) -> np.ndarray:
+    return np.array(values, dtype=float).reshape(-1, 1)
+
+
 def _rewards_in_doubt(problem: Problem, particles: Particles) -> bool:
     """Whether draws agree on the dynamics but not on the rewards, as when a set point is unknown.
 
     Each draw then shows the reward at just the place where it comes to rest, so many draws are needed.
     """
-    if problem.model.slow:
-        return False
-    *states, reward = disagreement(problem, particles.draw(8, np.random.default_rng(0)))
-    return bool(reward > max(0.05, 10 * max(states)))
+    *states, reward = disagreement(problem, particles.draw(_DOUBT_DRAWS, np.random.default_rng(0)))
+    return bool(reward > max(_REWARD_DOUBT, _FAR_MORE * max(states)))

@@ -1,28 +1,38 @@
 """A linear feedback law found by the cross-entropy method, for keeping a system balanced."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.core import Reads
-from abc_agents.planning.planner import need_settable_state
-from abc_agents.planning.toolkit.cases import start_states
-from abc_agents.planning.toolkit.scales import state_scales
-from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
-from abc_agents.simulation.model import step_noise
+from abc_agents.core import Context, Memory, Reads
+from abc_agents.planning.evaluation import relevant_steps, ruin
+from abc_agents.planning.requirements import NeedsState
+from abc_agents.planning.scales import state_scales
+from abc_agents.planning.scenarios import start_states
+from abc_agents.simulation.budgets import within
+from abc_agents.simulation.policy import Law
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import play
 from abc_agents.simulation.rows import mean_state, wrap_angles
 from abc_envs.spaces import ActionSpace, action_bounds, size
 
 _SENSOR_NOISE = 0.1  # in typical scales: a law that copes with this has a margin
+_STEPS = 300  # of an episode; a law that lasts so long has settled
+_GAIN_SPREAD, _OFFSET_SPREAD = 2.0, 0.3  # of the first generation, in halves of the action's range
+_EPISODES, _EARLY_GENERATIONS, _LATE_EPISODES = 4, 6, 24  # once most laws are good, rare failures decide
+_BROOD = 12  # candidates for each of the elite
+_KEPT_SPREAD, _FRESH_SPREAD = 0.9, 0.3  # a small elite spans few directions, so each axis gets some too
+_TIES = 3  # generations in which the best laws earn the same, after which more would not help
 
 
 @saveable
 @dataclass(frozen=True, eq=False)
-class FeedbackPolicy:
+class FeedbackPolicy(Law):
     """The action `offset + gains @ (state - centre)`, rounded and clipped into the action space."""
 
     action_space: ActionSpace
@@ -30,16 +40,19 @@ class FeedbackPolicy:
     centre: np.ndarray  # (state size, 1)
     gains: np.ndarray  # (action size, state size)
     offset: np.ndarray  # (action size, 1)
-    reads: ClassVar[Reads] = "states"
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def choose(self, inputs: np.ndarray) -> np.ndarray:
         wanted = self.offset + self.gains @ wrap_angles(inputs - self.centre, self.periodic)
-        return _limit(self.action_space, wanted, *action_bounds(self.action_space))
+        return _limit(self.action_space, wanted, *self._bounds)
+
+    @cached_property
+    def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return action_bounds(self.action_space)
 
 
 @saveable
 @dataclass(frozen=True)
-class FeedbackPlanner:
+class FeedbackPlanner(NeedsState):
     """Tunes a linear law on whole episodes, with noise added to what it sees so that it keeps a margin.
 
     Among laws with equal returns, it prefers the one that strays least. It treats Discrete actions as
@@ -53,35 +66,33 @@ class FeedbackPlanner:
     population: int = 128
     generations: int = 16
 
-    def check(self, problem: Problem) -> None:
-        need_settable_state(self, problem)
-
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> FeedbackPolicy:
         model, scale = problem.model, state_scales(problem, params).typical[:, None]
         starts = start_states(problem, params, 64, rng)
         centre = mean_state(starts, model.periodic)
         # Weights act on scaled states and a constant, and give a share of the action's range.
         shape = size(model.action_space), model.state_size + 1
-        mean, root = np.zeros(np.prod(shape)), np.diag(np.tile([*[2.0] * model.state_size, 0.3], shape[0]))
-        steps = min(relevant_steps(problem), 150 if quick else 300)
-        ties = 0
-        for generation in range(max(1, self.generations // (2 if quick else 1))):
-            weights = mean[:, None] + root @ rng.standard_normal((root.shape[1], self.population))
+        spreads = np.tile([*[_GAIN_SPREAD] * model.state_size, _OFFSET_SPREAD], shape[0])
+        mean, root, ties = np.zeros(len(spreads)), np.diag(spreads), 0
+        settings = self.population, self.generations, min(relevant_steps(problem), _STEPS)
+        population, generations, steps = within(budget, _EPISODES * math.prod(settings), *settings)
+        for generation in range(generations):
+            weights = mean[:, None] + root @ rng.standard_normal((root.shape[1], population))
             weights[:, 0] = mean
-            episodes = 4 if generation < 6 else 24  # once most candidates are good, rare failures decide
+            episodes = _EPISODES if generation < _EARLY_GENERATIONS else _LATE_EPISODES
             returns, straying = _play(
                 problem, params, weights.reshape(*shape, -1), centre, scale, episodes, steps, rng
             )
-            order = np.lexsort((straying, -returns))[: max(2, self.population // 12)]
+            order = np.lexsort((straying, -returns))[: max(2, population // _BROOD)]
             elite = weights[:, order]
             # Spread measured from the old mean stays wide along the direction of progress.
             root = (elite - mean[:, None]) / np.sqrt(len(order))
             mean = elite.mean(axis=1)
-            root = np.hstack([0.9 * root, np.diag(0.3 * np.linalg.norm(root, axis=1))])
+            root = np.hstack([_KEPT_SPREAD * root, np.diag(_FRESH_SPREAD * np.linalg.norm(root, axis=1))])
             ties += returns[order[0]] == returns[order[len(order) // 2]]
-            if ties >= (1 if quick else 3):
+            if ties >= max(1, _TIES * generations // self.generations):
                 break
         best = elite[:, : max(1, len(order) // 2)].mean(axis=1).reshape(shape)
         low, high = action_bounds(model.action_space)
@@ -90,6 +101,30 @@ class FeedbackPlanner:
             (low + high + (high - low) * best[:, -1:]) / 2,
         )
         return FeedbackPolicy(model.action_space, model.periodic, centre, gains, offset)
+
+
+class _Population:
+    """A law for each column, with misread states. It adds up how far each column strays."""
+
+    reads: ClassVar[Reads] = "states"
+    frozen: ClassVar[bool] = False
+
+    def __init__(self, problem: Problem, weights: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> None:
+        self._model, self._centre, self._scale = problem.model, centre, scale
+        self._low, self._high = action_bounds(problem.model.action_space)
+        self._weights = weights * ((self._high - self._low) / 2)[:, :, None]
+        self._weights[:, -1] += (self._low + self._high) / 2
+        self.straying = np.zeros(weights.shape[2])
+
+    def act(
+        self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Memory]:
+        columns, weights = memory = memory or (np.arange(len(self.straying)), self._weights)
+        errors = wrap_angles(inputs - self._centre, self._model.periodic) / self._scale
+        np.add.at(self.straying, columns, np.einsum("sn,sn->n", errors, errors))
+        errors += _SENSOR_NOISE * rng.standard_normal(self._centre.shape)
+        wanted = weights[:, -1] + np.einsum("asn,sn->an", weights[:, :-1], errors)
+        return _limit(self._model.action_space, wanted, self._low, self._high), memory
 
 
 def _play(
@@ -103,29 +138,14 @@ def _play(
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each candidate's mean return and squared distance from the centre. All meet the same episodes."""
-    model = problem.model
-    low, high = action_bounds(model.action_space)
-    weights = np.repeat(weights, episodes, axis=2) * ((high - low) / 2)[:, :, None]
-    gains, offset = weights[:, :-1], weights[:, -1] + (low + high) / 2
-    n = offset.shape[1]
-    params = params[:, rng.integers(params.shape[1], size=episodes)]
-    states = np.tile(start_states(problem, params, episodes, rng), n // episodes)
-    misreadings = _SENSOR_NOISE * rng.standard_normal((steps, model.state_size, 1))
-    returns, straying, live = np.zeros(n), np.zeros(n), np.ones(n, dtype=bool)
-    for t in range(steps):
-        errors = wrap_angles(states - centre, model.periodic) / scale
-        wanted = offset + np.einsum("asn,sn->an", gains, errors + misreadings[t])
-        actions = _limit(model.action_space, wanted, low, high)
-        after, rewards, terminated = safe_step(
-            problem, states, actions, params, step_noise(model, episodes, rng)
-        )
-        returns += problem.gamma**t * rewards * live
-        straying += np.einsum("sn,sn->n", errors, errors)
-        live &= ~terminated
-        if not live.any():
-            break
-        np.copyto(states, after, where=live)
-    return returns.reshape(-1, episodes).mean(axis=1), straying.reshape(-1, episodes).mean(axis=1)
+    laws = _Population(problem, np.repeat(weights, episodes, axis=2), centre, scale)
+    params = params[:, rng.integers(params.shape[1], size=episodes)] if params.shape[1] > 1 else params
+    starts = np.tile(start_states(problem, params, episodes, rng), weights.shape[2])
+    returns, worst = np.zeros(starts.shape[1]), ruin(problem)
+    for step in play(problem.model, laws, params, steps, rng, starts, record="states", streams=episodes):
+        rewards = np.where(np.isnan(step.rewards), worst, step.rewards)
+        np.add.at(returns, step.labels, problem.gamma**step.times * rewards)
+    return returns.reshape(-1, episodes).mean(axis=1), laws.straying.reshape(-1, episodes).mean(axis=1)
 
 
 def _limit(space: ActionSpace, wanted: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -11,21 +11,22 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from abc_agents.codec import is_saveable, saveable
+from abc_agents.codec import saveable
 from abc_agents.core import Policy, Reads
-from abc_agents.simulation.episodes import play
-from abc_agents.simulation.policy import RandomPolicy
+from abc_agents.simulation.budgets import affordable
+from abc_agents.simulation.policy import Law, RandomPolicy
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import play
 from abc_agents.simulation.rows import in_turn
 from abc_envs.spaces import ActionSpace
 
-_EPISODES, _SLOW_EPISODES, _STEPS = 24, 2, 150  # of demonstration
+_PAIRS, _STEPS = 12, 150  # of episodes to demonstrate, and in each
 _SMALLEST_LEAF = 3
 
 
 @saveable
 @dataclass(frozen=True, eq=False)
-class TreePolicy:
+class TreePolicy(Law):
     """A decision tree on observations, with a row for each node and the root first.
 
     Attributes:
@@ -50,7 +51,7 @@ class TreePolicy:
         ):
             raise ValueError("These arrays do not form a decision tree.")
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def choose(self, inputs: np.ndarray) -> np.ndarray:
         if len(inputs) <= self.channels.max():
             raise ValueError(f"This tree reads more than the {len(inputs)} channels that it was given.")
         inputs = np.ascontiguousarray(inputs, dtype=float)
@@ -63,17 +64,16 @@ def freeze(problem: Problem, policy: Policy, params: np.ndarray, rng: np.random.
     Args:
         params: The models in which the policy demonstrates, shape (parameters, m).
     """
-    if is_saveable(policy):
+    if policy.frozen:
         return policy
     model = problem.model
-    n = _SLOW_EPISODES if model.slow else _EPISODES
+    n = 2 * affordable(model, 2 * _STEPS, 1, _PAIRS)
     params, starts = in_turn(params, n), None
     if model.rewindable:  # half the episodes start off the policy's path, to show how it recovers
         known = problem.survey.starts, problem.survey.states
         starts = np.hstack([rng.choice(states, n // 2, axis=1) for states in known])
-    moments = list(play(model, policy, params, min(problem.horizon, _STEPS), rng, starts))
-    observations = np.hstack([moment.observations[:, moment.live] for moment in moments])
-    actions = np.hstack([moment.actions[:, moment.live] for moment in moments])
+    played = list(play(model, policy, params, min(problem.horizon, _STEPS), rng, starts))
+    observations, actions = np.hstack([s.before for s in played]), np.hstack([s.actions for s in played])
     sound = np.isfinite(observations).all(axis=0)
     if not sound.any():
         return RandomPolicy(model.action_space)

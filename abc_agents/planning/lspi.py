@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.core import Reads
-from abc_agents.planning.planner import need_settable_state
-from abc_agents.planning.toolkit.discretising import Corners, check_counts, check_grid, checked_box, state_box
-from abc_agents.simulation.episodes import play, returns
-from abc_agents.simulation.model import step_noise
+from abc_agents.planning.discretisation import Corners, check_counts, check_grid, checked_box, state_box
+from abc_agents.planning.requirements import NeedsState
+from abc_agents.simulation.budgets import within
+from abc_agents.simulation.policy import Law, RandomPolicy
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import play, returns
 from abc_agents.simulation.rows import in_turn, wrap_angles
-from abc_envs.spaces import random_actions
 
 _MOST_WEIGHTS = 6_000  # each iteration solves a dense system of this size
 _RIDGE = 1e-6
 _FINALISTS, _TRIALS = 10, 48  # policies compared if iteration does not converge, and episodes for each
+_TIME_CONSTANTS = 3  # of the discount, in such an episode
 _CHUNK = 1024  # states whose features are held at once
 _UNDISCOUNTED = 0.99  # stands in for γ = 1, at which the system is singular for a policy that never ends
 
@@ -75,21 +75,20 @@ class GaussianGrid:
 
 @saveable
 @dataclass(frozen=True, eq=False)
-class LSPIPolicy:
+class LSPIPolicy(Law):
     """Greedy in Q(s, a) = weights[a] · ψ(s)."""
 
     basis: GaussianGrid
     weights: np.ndarray
     first_action: int = 0
-    reads: ClassVar[Reads] = "states"
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def choose(self, inputs: np.ndarray) -> np.ndarray:
         return self.basis.greedy(self.weights, inputs)[None] + float(self.first_action)
 
 
 @saveable
 @dataclass(frozen=True)
-class LSPI:
+class LSPI(NeedsState):
     """Policy iteration on random play, simulated (`plan`) or real (`fit`). The defaults are the paper's.
 
     Attributes:
@@ -112,19 +111,22 @@ class LSPI:
     def check(self, problem: Problem) -> None:
         """Raise unless the model's state can be set and has few variables, and its actions are discrete."""
         model = problem.model
-        need_settable_state(self, problem)
+        super().check(problem)
         check_grid("LSPI", model.action_space, model.state_size, self.intervals, _MOST_WEIGHTS)
         if self.box is not None:
             checked_box(self.box, model.state_size)
 
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> LSPIPolicy:
         """Learn from trajectories that are shared out among the parameter sets."""
         self.check(problem)
         basis = GaussianGrid(state_box(problem, self.box), self.intervals, problem.model.periodic)
         gamma = problem.gamma if problem.gamma < 1.0 else _UNDISCOUNTED
-        starts = rng.uniform(basis.box[0], basis.box[1], (self.trajectories, problem.model.state_size)).T
+        (count,) = within(
+            budget, self.trajectories * min(1 / (1 - gamma), problem.horizon), self.trajectories
+        )
+        starts = rng.uniform(basis.box[0], basis.box[1], (count, problem.model.state_size)).T
         data = _random_play(problem, starts, params, gamma, rng)
         policies = list(self._iterate(data, basis, problem.model.action_space, gamma))
         if len(policies) < self.iterations:
@@ -191,22 +193,17 @@ def _chunks(indices: np.ndarray) -> Iterator[np.ndarray]:
 
 def _value(problem: Problem, policy: LSPIPolicy, params: np.ndarray, gamma: float, seed: int) -> float:
     params = in_turn(params, _TRIALS)
-    steps = min(problem.horizon, round(3 / (1 - gamma)))
-    values = returns(play(problem.model, policy, params, steps, np.random.default_rng(seed)), gamma)
-    return float(np.nan_to_num(values.mean(), nan=-np.inf))
+    steps = min(problem.horizon, round(_TIME_CONSTANTS / (1 - gamma)))
+    played = play(problem.model, policy, params, steps, np.random.default_rng(seed), streams=_TRIALS)
+    return float(np.nan_to_num(returns(played, _TRIALS, gamma).mean(), nan=-np.inf))
 
 
 def _random_play(
-    problem: Problem, states: np.ndarray, params: np.ndarray, gamma: float, rng: np.random.Generator
+    problem: Problem, starts: np.ndarray, params: np.ndarray, gamma: float, rng: np.random.Generator
 ) -> Transitions:
     model = problem.model
-    parts: list[list[np.ndarray]] = []
-    params = in_turn(params, states.shape[1])
-    while (n := states.shape[1]) and len(parts) < problem.horizon:
-        actions = random_actions(model.action_space, n, rng)
-        after, rewards, terminated = model.step(states, actions, params, step_noise(model, n, rng))
-        sound = np.isfinite(after.sum(axis=0) + rewards)
-        parts.append([part[..., sound] for part in (states, actions[0], rewards, after, terminated)])
-        going = sound & ~terminated & (rng.random(n) < gamma)
-        states, params = after[:, going], params[:, going]
-    return Transitions(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
+    lengths = np.minimum(rng.geometric(1 - gamma, starts.shape[1]), problem.horizon)
+    played = play(model, RandomPolicy(model.action_space), params, lengths, rng, starts, record="states")
+    parts = [(s.before, s.actions[0], s.rewards, s.after, s.terminated) for s in played]
+    data = Transitions(*(np.concatenate(field, axis=-1) for field in zip(*parts, strict=True)))
+    return Transitions(*(field[..., ~np.isnan(data.rewards)] for field in data))

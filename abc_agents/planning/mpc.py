@@ -6,15 +6,17 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from abc_agents.core import Reads
-from abc_agents.planning.toolkit.scales import noise_spread, state_scales
-from abc_agents.planning.toolkit.stepping import safe_step
+from abc_agents.core import Context, Memory, Reads
+from abc_agents.planning.evaluation import safe_step
+from abc_agents.planning.scales import noise_spread, state_scales
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds
 
-_SPARE = 64  # plans and answers kept for callers that take turns between envs
 _RELATED = 0.2  # a state this close to the expected one, in typical scales, may build on the plan
+_NOISE_REACH = 5.0  # and so may one within this many standard deviations of a step's noise
+_UNMOVED = 0.01  # of the tolerance, for a stored goal or a clock, for which no gain corrects
+_MARKS = "place", "length", "trusted", "tolerance", "aimless"
 
 
 class Plan(NamedTuple):
@@ -37,12 +39,6 @@ class Plan(NamedTuple):
     tolerance: float = 1e-3
     gains: np.ndarray | None = None
     aimless: bool = False
-
-    def after(self, steps: int) -> "Plan":
-        """What is left after some steps."""
-        gains = None if self.gains is None else self.gains[steps:]
-        rest = self.states[steps:], self.actions[steps:], self.rewards[steps:]
-        return Plan(*rest, self.trusted - steps, self.tolerance, gains, self.aimless)
 
     def value(self, gamma: float) -> float:
         """The expected return."""
@@ -67,59 +63,80 @@ def trace(problem: Problem, params: np.ndarray, state: np.ndarray, actions: np.n
 
 
 class PlanFollower:
-    """A policy that finds its plans by the states they expect, so that columns may come in any order."""
+    """Receding-horizon control. Its memory is each column's plan, and the place reached in it.
+
+    A plan is kept as a table with a row for each step: the state, action, reward and any gains. The memory
+    has the tables, padded to one length, and the `_MARKS` of each.
+    """
 
     reads: ClassVar[Reads] = "states"
+    frozen: ClassVar[bool] = False
 
     def __init__(self, problem: Problem, params: np.ndarray, solve: Solver, rng: np.random.Generator) -> None:
         self._solve = solve
         self._seed = int(rng.integers(2**32))
         self._periodic = problem.model.periodic
         scale, moved = state_scales(problem, params)
-        self._reach = _RELATED * scale + 5.0 * noise_spread(problem, params, 1)
-        self._leeway = scale * np.where(moved, 1.0, 0.01)  # no gain corrects for another goal or time
-        self._fallback = problem.survey.starts[:, 0]
+        self._reach = (_RELATED * scale + _NOISE_REACH * noise_spread(problem, params, 1))[:, None]
+        self._leeway = (scale * np.where(moved, 1.0, _UNMOVED))[:, None]
+        self._fallback = problem.survey.starts[:, :1]
         self._low, self._high = action_bounds(problem.model.action_space)
-        self._plans: list[Plan] = []  # what is left of each
-        self._answers: dict[bytes, tuple[np.ndarray, Plan]] = {}  # to recent states, the oldest first
+        self._size, self._reward = len(scale), len(scale) + len(self._low)  # where a row's parts begin
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        states = np.where(np.isfinite(inputs.T), inputs.T, self._fallback)
-        actions = np.empty((len(self._low), len(states)))
-        expected = np.array([plan.states[0] for plan in self._plans]).reshape(-1, states.shape[1]).T
-        unused, followed = dict(enumerate(self._plans)), []
-        for column, state in enumerate(states):
-            earlier, error = None, np.ones_like(state)
-            if self._plans:
-                errors = wrap_angles(state[:, None] - expected, self._periodic).T
-                distances = (np.abs(errors) / self._reach).max(axis=1)
-                nearest = int(distances.argmin())
-                if distances[nearest] < 1.0 or self._plans[nearest].aimless:
-                    earlier, error = self._plans[nearest], errors[nearest]
-                    unused.pop(nearest, None)
-            # The same question gets the same answer, unless a plan foresaw it and has to move on.
-            answer = self._answers.pop(key := state.tobytes(), None)
-            if answer is None or not error.any():
-                answer = self._answer(state, earlier, error)
-            actions[:, column], plan = self._answers[key] = answer
-            if len(plan.actions) > 1:
-                followed.append(plan.after(1))
-        self._plans = followed + list(unused.values())[:_SPARE]
-        while len(self._answers) > len(states) + _SPARE:
-            del self._answers[next(iter(self._answers))]
-        return np.minimum(np.maximum(actions, self._low), self._high)
+    def act(
+        self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Memory]:
+        states, n = np.where(np.isfinite(inputs), inputs, self._fallback), inputs.shape[1]
+        tables, marks = memory or (np.zeros((1, self._reward + 1, n)), np.zeros((len(_MARKS), n)))
+        place, length, trusted, tolerance, aimless = marks
+        rows = tables[place.astype(int), :, np.arange(n)].T
+        errors = wrap_angles(states - rows[: self._size], self._periodic)
+        actions, gains = rows[self._size : self._reward], rows[self._reward + 1 :]
+        if len(gains):
+            actions = actions + (gains.reshape(-1, self._size, n) * errors).sum(axis=1)
+        misses = np.abs(errors)
+        related = (
+            (place < length) & (context.time != 0) & ((misses < self._reach).all(axis=0) | (aimless > 0))
+        )
+        holding = related & (place < trusted) & (misses <= tolerance * self._leeway).all(axis=0)
 
-    def _answer(self, state: np.ndarray, earlier: Plan | None, error: np.ndarray) -> tuple[np.ndarray, Plan]:
-        """An action and the plan that it starts, for a state that is `error` away from an earlier plan."""
-        if (
-            earlier is None
-            or earlier.trusted <= 0
-            or (np.abs(error) > earlier.tolerance * self._leeway).any()
-        ):
-            # Seeded by the state, so that the answer does not depend on how many plans came before.
-            plan = self._solve(
-                state, earlier, np.random.default_rng([self._seed, zlib.crc32(state.tobytes())])
-            )
-            return plan.actions[0], plan
-        correction = 0.0 if earlier.gains is None else earlier.gains[0] @ error
-        return earlier.actions[0] + correction, earlier
+        marks, plans = marks.copy(), {}
+        solved: dict[bytes, Plan] = {}  # trials often play the same episode in several columns
+        for i in (~holding).nonzero()[0]:
+            state = states[:, i].copy()
+            if (key := state.tobytes()) not in solved:
+                earlier = self._unpack(tables[:, :, i], marks[:, i]) if related[i] else None
+                # Seeded by the state, so that the answer does not depend on how many plans came before.
+                solved[key] = self._solve(
+                    state, earlier, np.random.default_rng([self._seed, zlib.crc32(key)])
+                )
+            plan = plans[i] = solved[key]
+            actions[:, i] = plan.actions[0]
+            marks[:, i] = 0, len(plan.actions), plan.trusted, plan.tolerance, plan.aimless
+        marks[0] += 1
+        memory = self._pack(tables, plans) if plans else tables, marks
+        return np.minimum(np.maximum(actions, self._low), self._high), memory
+
+    def _pack(self, tables: np.ndarray, plans: dict[int, Plan]) -> np.ndarray:
+        """A copy of the tables, with new plans in some columns."""
+        length, width, n = tables.shape
+        for plan in plans.values():
+            length = max(length, len(plan.states))
+            width = max(width, self._reward + 1 + (0 if plan.gains is None else plan.gains[0].size))
+        packed = np.zeros((n, length, width)).transpose(1, 2, 0)  # each table is one block of memory
+        packed[: len(tables), : tables.shape[1]] = tables
+        for column, plan in plans.items():
+            table, steps = packed[:, :, column], len(plan.actions)
+            table[: steps + 1, : self._size] = plan.states
+            table[:steps, self._size : self._reward], table[:steps, self._reward] = plan.actions, plan.rewards
+            table[:steps, self._reward + 1 :] = 0.0 if plan.gains is None else plan.gains.reshape(steps, -1)
+        return packed
+
+    def _unpack(self, table: np.ndarray, marks: np.ndarray) -> Plan:
+        """What is left of a plan."""
+        place, length, trusted, tolerance, aimless = marks.tolist()
+        rest = table[int(place) : int(length) + 1].copy()
+        actions, gains = rest[:-1, self._size : self._reward], rest[:-1, self._reward + 1 :]
+        path = rest[:, : self._size], actions, rest[:-1, self._reward]
+        law = gains.reshape(*actions.shape, -1) if gains.size else None
+        return Plan(*path, int(trusted - place), tolerance, law, bool(aimless))

@@ -13,20 +13,23 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.core import Policy, Reads
+from abc_agents.core import Context, Policy, Reads
+from abc_agents.simulation.budgets import within
 from abc_agents.simulation.model import sampling_env
-from abc_agents.simulation.policy import UsersPolicy
+from abc_agents.simulation.policy import Law, UsersPolicy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.progress import count_steps
 from abc_envs.spaces import ActionSpace, action_bounds
 
 _ACTIVATIONS: dict[str, Any] = {"Tanh": np.tanh, "ReLU": partial(np.maximum, 0.0)}
 _DEFAULT_GAMMA = 0.99  # SB3's value functions need a discount
+_TRAINING_SECONDS = 3e-4  # nominal, for each step
+_LEAST_SHARE = 100  # whatever the budget, a network is trained for one part in so many of `timesteps`
 
 
 @saveable
 @dataclass(frozen=True, eq=False)
-class NetworkPolicy:
+class NetworkPolicy(Law):
     """A trained network's weights, run by NumPy.
 
     Attributes:
@@ -39,7 +42,7 @@ class NetworkPolicy:
     action_space: ActionSpace
     reads: ClassVar[Reads] = "observations"
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def choose(self, inputs: np.ndarray) -> np.ndarray:
         for layer in self.layers:
             inputs = _ACTIVATIONS[layer](inputs) if isinstance(layer, str) else layer[0] @ inputs + layer[1]
         low, high = action_bounds(self.action_space)
@@ -55,7 +58,7 @@ class SB3Planner:
 
     Attributes:
         algorithm: A class with SB3's API, or the name of one of SB3's own.
-        timesteps: Simulated steps for a full plan. A quick one, for exploring, gets a hundredth.
+        timesteps: Simulated steps for a full plan. Under a budget it gets fewer, down to a hundredth.
         envs: How many simulators to step side by side.
         settings: For the algorithm's constructor.
     """
@@ -74,7 +77,7 @@ class SB3Planner:
             raise ValueError(f"{name} needs a {needs[name].__name__} of actions, not {space}.")
 
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> Policy:
         import stable_baselines3
         from stable_baselines3.common.logger import Logger
@@ -106,7 +109,9 @@ class SB3Planner:
                 envs = VecNormalize(envs, norm_obs=False, gamma=settings["gamma"])
             trained = kind(env=envs, seed=int(rng.integers(2**31)), **settings)
             trained.set_logger(Logger(None, []))
-            trained.learn(self.timesteps // (100 if quick else 1), counted)
+            cost = self.timesteps * (1 + _TRAINING_SECONDS / problem.model.step_cost)
+            least = self.timesteps // _LEAST_SHARE
+            trained.learn(max(*within(budget, cost, self.timesteps), least), counted)
             seen = np.array([envs.reset()[0] for _ in range(16)], dtype=float).reshape(16, -1).T
         envs.close()
 
@@ -114,7 +119,7 @@ class SB3Planner:
         live, network = UsersPolicy(trained, problem.model.observation_space), _weights(trained, problem)
         return (
             network
-            if network and np.allclose(network.act(seen, rng), live.act(seen, rng), atol=1e-3)
+            if network and np.allclose(network.choose(seen), live.act(seen, (), Context(), rng)[0], atol=1e-3)
             else live
         )
 

@@ -9,25 +9,27 @@ from functools import partial
 import numpy as np
 
 from abc_agents.codec import saveable
+from abc_agents.planning.evaluation import relevant_steps, safe_step
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
-from abc_agents.planning.planner import need_settable_state
+from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.requirements import NeedsState
+from abc_agents.planning.scales import noise_spread
+from abc_agents.planning.scenarios import Scenarios, action_menu
 from abc_agents.planning.shooting import evolve
-from abc_agents.planning.toolkit.cases import Scenarios, action_menu
-from abc_agents.planning.toolkit.cells import Thinner
-from abc_agents.planning.toolkit.payoffs import payoffs
-from abc_agents.planning.toolkit.scales import noise_spread
-from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
+from abc_agents.planning.thinning import Thinner
+from abc_agents.simulation.budgets import PERIOD, within
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
 
 _SHORT = 48  # steps to look ahead once a system has left its plan, unless a distant goal is all that pays
 _PATIENCE = 24  # steps between searches for a goal that the last search did not find
+_OVERHEAD = 3e-8  # nominal seconds of thinning for each model step
 
 
 @saveable
 @dataclass(frozen=True)
-class SearchPlanner:
+class SearchPlanner(NeedsState):
     """Searches the most typical draw without noise, and repairs the plan when the system leaves it.
 
     Attributes:
@@ -38,17 +40,15 @@ class SearchPlanner:
     branches: int = 5000
     lookahead: int = 500
 
-    def check(self, problem: Problem) -> None:
-        need_settable_state(self, problem)
-
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> PlanFollower:
-        return PlanFollower(problem, params, self.solver(problem, params, quick), rng)
+        return PlanFollower(problem, params, self.solver(problem, params, budget), rng)
 
-    def solver(self, problem: Problem, params: np.ndarray, quick: bool = False) -> Solver:
+    def solver(self, problem: Problem, params: np.ndarray, budget: int | None = None) -> Solver:
         """The function that plans from one state."""
-        return partial(self._solve, _Search(problem, params), self.branches // (6 if quick else 1))
+        cost = PERIOD * self.branches * (1 + _OVERHEAD / problem.model.step_cost)
+        return partial(self._solve, _Search(problem, params), within(budget, cost, self.branches)[0])
 
     def _solve(
         self,

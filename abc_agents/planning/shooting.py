@@ -7,17 +7,26 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
+from abc_agents.planning.evaluation import relevant_steps
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
-from abc_agents.planning.planner import need_settable_state
-from abc_agents.planning.toolkit.cases import Scenarios, scenarios
-from abc_agents.planning.toolkit.stepping import RUNAWAY, relevant_steps
+from abc_agents.planning.requirements import NeedsState
+from abc_agents.planning.scenarios import Scenarios, scenarios
+from abc_agents.simulation.budgets import PERIOD, within
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import RUNAWAY
 from abc_envs.spaces import ActionSpace, action_bounds, random_actions
+
+_RENEWALS = 12  # how often a plan is updated within its lookahead
+_UPDATE = 4  # a new plan takes this many times the generations of an update
+_TOLERANCE = 0.02  # in typical scales; a sequence has no feedback, so it cannot serve far off its path
+_BROOD = 16  # children of each survivor
+_FINEST = 0.003  # of the action's range: the smallest mutation, which is how finely a set point is held
+_OVERHEAD = 3e-8  # nominal seconds of breeding for each model step
 
 
 @saveable
 @dataclass(frozen=True)
-class ShootingPlanner:
+class ShootingPlanner(NeedsState):
     """Model-predictive control by evolution, warm-started. It averages over noise and over the draws.
 
     Attributes:
@@ -32,36 +41,39 @@ class ShootingPlanner:
     generations: int = 16
     cases: int = 4
 
-    def check(self, problem: Problem) -> None:
-        need_settable_state(self, problem)
-
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> PlanFollower:
-        return PlanFollower(problem, params, self.solver(problem, params, quick), rng)
+        return PlanFollower(problem, params, self.solver(problem, params, budget), rng)
 
-    def solver(self, problem: Problem, params: np.ndarray, quick: bool = False) -> Solver:
+    def solver(self, problem: Problem, params: np.ndarray, budget: int | None = None) -> Solver:
         """The function that plans from one state."""
-        return partial(self._solve, problem, params, quick)
+        uncertain = params.shape[1] > 1 or len(problem.survey.noise_rows) > 0
+        steps = PERIOD * _RENEWALS * self.population * self.generations / _UPDATE
+        cost = steps * (1 + _OVERHEAD / problem.model.step_cost)
+        (cases,) = within(budget, cost * self.cases, self.cases) if uncertain else (1,)
+        population, generations = within(budget, cost * cases, self.population, self.generations)
+        return partial(
+            ShootingPlanner(self.lookahead, population, generations, cases)._solve, problem, params
+        )
 
     def _solve(
         self,
         problem: Problem,
         params: np.ndarray,
-        quick: bool,
         state: np.ndarray,
         earlier: Plan | None,
         rng: np.random.Generator,
     ) -> Plan:
         steps = min(self.lookahead, relevant_steps(problem))
-        cases = scenarios(problem, params, 1 if quick else self.cases, steps, rng)
-        generations = max(1, self.generations // (2 if quick else 1) // (1 if earlier is None else 4))
+        cases = scenarios(problem, params, self.cases, steps, rng)
+        generations = max(1, self.generations // (1 if earlier is None else _UPDATE))
         guess = (
             None if earlier is None else earlier.actions[np.arange(steps).clip(0, len(earlier.actions) - 1)]
         )
         actions, _ = evolve(problem, cases, state, guess, steps, self.population, generations, rng)
-        trusted = max(1, steps // 12)
-        return trace(problem, params, state, actions, trusted)._replace(trusted=trusted, tolerance=0.02)
+        trusted = max(1, steps // _RENEWALS)
+        return trace(problem, params, state, actions, trusted)._replace(trusted=trusted, tolerance=_TOLERANCE)
 
 
 def evolve(
@@ -85,7 +97,7 @@ def evolve(
         pool = guess[:, :, None]
     returns = mean_returns(problem, cases, state, pool)
     for _ in range(generations):
-        elite = np.argsort(-returns, kind="stable")[: max(1, population // 16)]
+        elite = np.argsort(-returns, kind="stable")[: max(1, population // _BROOD)]
         parents = pool[:, :, elite]
         children = _mutate(space, parents[:, :, np.arange(population) % len(elite)], rng)
         pool = np.concatenate([parents, children], axis=2)
@@ -122,6 +134,6 @@ def _mutate(space: ActionSpace, parents: np.ndarray, rng: np.random.Generator) -
         if isinstance(space, spaces.Discrete):
             children = np.where(inside, random_actions(space, n, rng), children)
         else:
-            nudge = (high - low) * rng.standard_normal((entries, n)) * 0.003 ** rng.random(n)
+            nudge = (high - low) * rng.standard_normal((entries, n)) * _FINEST ** rng.random(n)
             children = np.minimum(np.maximum(children + inside * nudge, low), high)
     return children

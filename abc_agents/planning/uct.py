@@ -12,13 +12,15 @@ import numpy as np
 from numba import njit
 
 from abc_agents.codec import saveable
-from abc_agents.core import Reads
-from abc_agents.planning.toolkit.discretising import Corners, check_counts, check_grid, checked_box, state_box
+from abc_agents.core import Context, Memory, Reads
+from abc_agents.planning.discretisation import Corners, check_counts, check_grid, checked_box, state_box
+from abc_agents.simulation.budgets import PERIOD, within
 from abc_agents.simulation.problem import Problem
 from abc_envs.compiled import Batch
 from abc_envs.compiled.block import BLOCK, ROW, cells_of, read, write
 
 _LARGEST_TABLE = 20_000_000
+_LEAST_DEPTH = 200  # with no value at its leaves, a shallower search finds no goal
 _VECTOR = 8  # a full vector of steps costs about as much as one step
 
 
@@ -64,11 +66,12 @@ class UCT:
             checked_box(self.box, model.state_size)
 
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> "UCTPolicy":
         """A policy with empty tables. Each of its rollouts draws one of the parameter sets."""
         self.check(problem)
-        return UCTPolicy(replace(self, depth=min(self.depth, 200)) if quick else self, problem, params)
+        (depth,) = within(budget, PERIOD * self.rollouts * self.depth, self.depth)
+        return UCTPolicy(replace(self, depth=max(depth, min(self.depth, _LEAST_DEPTH))), problem, params)
 
 
 class UCTPolicy:
@@ -81,6 +84,7 @@ class UCTPolicy:
     """
 
     reads: ClassVar[Reads] = "states"
+    frozen: ClassVar[bool] = False
 
     def __init__(self, settings: UCT, problem: Problem, params: np.ndarray) -> None:
         model: Any = problem.model
@@ -97,12 +101,14 @@ class UCTPolicy:
         self._counts = settings.rollouts, settings.depth, settings.intervals, self._first_action, draws
         self._rates = float(settings.exploration), float(settings.mixing), float(problem.gamma)
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def act(
+        self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Memory]:
         roots, cells = np.array(inputs.T, dtype=float, order="C"), np.zeros(inputs.shape[1], np.intp)
         tables = self._params, self._grid, self._table, self._choices, self._counts, self._rates
         for block in (slice(first, first + BLOCK) for first in range(0, len(roots), BLOCK)):
             self.model_steps += self._search(roots[block], cells[block], *tables, rng)
-        return self.values[cells].argmax(axis=1)[None] + float(self._first_action)
+        return self.values[cells].argmax(axis=1)[None] + float(self._first_action), ()
 
 
 system: Any = None  # in each copy that `Batch.kernel` makes of `_search`, the simulator

@@ -1,20 +1,34 @@
 """Lets a policy act on a real env, whose state it must infer from observations."""
 
+import zlib
+from typing import NamedTuple
+
 import numpy as np
 
-from abc_agents.core import Policy
+from abc_agents.core import Context, Memory, Policy
+from abc_agents.simulation.comparison import disagreement
 from abc_agents.simulation.filter import Filter, Noise, first_guess
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
-from abc_envs.spaces import random_actions
 
-Memory = tuple[np.ndarray, ...]
-"""Each env's cloud, (envs, state size, points), and last action, (envs, action size). Empty if unneeded."""
-
-_LEAST_NOISE = 3e-4  # keeps the filter listening to its sensors, in units of each row's scale
-_SAME_MODEL = 3e-4
+# The first three are in units of each row's scale.
+_LEAST_NOISE = 3e-4  # keeps the filter listening to its sensors
+_EXACT = 1e-3  # sensors that are less noisy need no filter
+_MODEL_ERROR = 0.05  # in one step, where there is no filter to tell
 _UNRELATED = 25.0  # the surprise beyond which an observation is not taken to follow from the last
+_NOISE_DRAWS = 16
 _NO_OUTCOME = np.zeros((0, 1))
+
+
+class _Carried(NamedTuple):
+    """The head of a controller's memory. If the policy has a memory, its stamp and that follow."""
+
+    time: np.ndarray  # (n,), of the last step
+    belief: np.ndarray  # (state size, points, n): the filter's cloud, or one exact state, or no points
+    actions: np.ndarray  # (action size, n), those taken then
+
+
+_HEAD = len(_Carried._fields)
 
 
 class Controller:
@@ -24,6 +38,7 @@ class Controller:
         params: The models, (parameters, m). The first is followed; the others tell how far it may be off.
         sensor_noise: Standard deviations, or None for none. `state_noise` is the same for each step.
         watchful: Run the filter even if the policy does not need it, to keep `surprise` up to date.
+        seed: That of the plan. With `params`, it tells this policy's memory from that of an earlier one.
 
     Attributes:
         surprise: The squared errors of the last prediction in standard deviations, averaged by env.
@@ -37,18 +52,20 @@ class Controller:
         sensor_noise: np.ndarray | None,
         state_noise: np.ndarray | None,
         watchful: bool = False,
+        seed: object = None,
     ) -> None:
         self.problem, self.policy, self.params = problem, policy, params
         self.surprise = np.zeros(1)
         self._typical = params[:, :1].copy()
+        self._stamp = zlib.crc32(params.tobytes() + repr(seed).encode())
         self._filters: dict[int, Filter] = {}
         self._unclaimed: tuple[np.ndarray, Memory] | None = None  # the last observations, and their memory
-        self._direct, self._filtering = True, False
-        if problem.model.rewindable and (watchful or policy.reads == "states"):
+        self._exact = self._filtering = False
+        if problem.model.rewindable and (watchful or policy.reads == "states" or not policy.frozen):
             survey = problem.survey
-            noisy = sensor_noise is not None and (sensor_noise > 1e-3 * survey.observation_scale).any()
-            self._direct = policy.reads == "observations" or (problem.sensors.complete and not noisy)
-            self._filtering = watchful or not self._direct
+            noisy = sensor_noise is not None and (sensor_noise > _EXACT * survey.observation_scale).any()
+            self._exact = problem.sensors.complete and not noisy
+            self._filtering = watchful or not self._exact
         if self._filtering:
             sensors = np.hypot(
                 _LEAST_NOISE * survey.observation_scale, 0 if sensor_noise is None else sensor_noise
@@ -62,100 +79,108 @@ class Controller:
         memory: Memory | None,
         starts: np.ndarray | None,
         rng: np.random.Generator,
+        preview: np.ndarray | None = None,
     ) -> tuple[np.ndarray, Memory]:
         """Actions, (action size, n), for observations, (observation size, n).
 
         Args:
             starts: Which envs begin an episode. None is for a caller who tells nothing and hands back no
-                memory: an observation then continues the last call's episode if it could have.
+                memory: an observation then continues the last call's episode if it could have. A frozen
+                policy that needs no filter is spared that check, and is always told time 0.
+            preview: See `Context`.
         """
+        n = observations.shape[1]
+        unclaimed = starts is None and (self._filtering or not self.policy.frozen)
+        if unclaimed and self._unclaimed and self._unclaimed[0].shape == observations.shape:
+            last, memory = self._unclaimed
+            if last.tobytes() == observations.tobytes() and not self._at_rest(memory):
+                return _Carried(*memory[:_HEAD]).actions, memory  # the same question gets the same answer
+        if memory and len(memory[0]) != n:
+            raise ValueError(f"`state` is for {len(memory[0])} env(s), but there are {n} observation(s).")
+
+        states = self.problem.sensors.invert(observations, self._typical) if self._exact else observations[:0]
         if self._filtering:
-            cloud = (
-                self._guess(observations) if starts is None else self._follow(observations, memory, starts)
-            )
-        if self.policy.reads == "observations":
-            inputs = observations
-        elif self._direct:
-            inputs = self.problem.sensors.invert(observations, self._typical)
+            belief, starts = self._follow(observations, memory, starts)
+            states = states if self._exact else self._filter(n).mean(belief.reshape(len(belief), -1))
         else:
-            inputs = self._filter(observations.shape[1]).mean(cloud)
-        actions = self.policy.act(inputs, rng)
-        memory = self._remember(cloud, actions) if self._filtering else ()
-        self._unclaimed = (observations.copy(), memory) if memory and starts is None else None
+            belief = states[:, None].copy() if unclaimed else states[:, None]  # it may be the caller's array
+            if unclaimed and memory:
+                starts = self._surprise(memory, observations) > _UNRELATED
+        time = memory[0] + 1 if memory else np.zeros(n, dtype=int)
+        if memory and starts is not None:
+            time[starts] = 0
+
+        own = memory[_HEAD + 1 :] if memory and memory[_HEAD:] and memory[_HEAD][0] == self._stamp else ()
+        inputs = states if self.policy.reads == "states" else observations
+        actions, own = self.policy.act(inputs, own, Context(time, preview), rng)
+        memory = (time, belief, actions, np.full(n, self._stamp), *own) if own else (time, belief, actions)
+        self._unclaimed = (observations.copy(), memory) if unclaimed else None
         return actions, memory
 
-    def catch_up(self, observations: list[np.ndarray], actions: list[np.ndarray]) -> Memory | None:
-        """The memory of one env after steps that another controller took."""
-        memory, starts = None, np.zeros(1, dtype=bool)
-        for observation, action in zip(observations, actions, strict=True) if self._filtering else ():
-            cloud = self._follow(observation.reshape(-1, 1).astype(float), memory, starts)
-            memory = self._remember(cloud, action.reshape(-1, 1).astype(float))
+    @staticmethod
+    def applied(memory: Memory, actions: np.ndarray) -> Memory:
+        """The memory, given that these actions, (action size, n), were taken in place of those advised."""
+        return *_Carried(*memory[:_HEAD])._replace(actions=actions), *memory[_HEAD:]
+
+    def catch_up(self, observations: list[np.ndarray], actions: list[np.ndarray], skipped: int = 0) -> Memory:
+        """The memory of one env after steps that another controller took, after `skipped` earlier ones."""
+        memory: Memory = ()
+        for time, step in enumerate(zip(observations, actions, strict=True), skipped):
+            observation, action = (part.reshape(-1, 1).astype(float) for part in step)
+            belief = np.zeros((0, 0, 1))
+            if self._filtering:
+                belief, _ = self._follow(observation, memory, np.zeros(1, dtype=bool))
+            memory = np.array([time]), belief, action
         return memory
 
-    def _guess(self, observations: np.ndarray) -> np.ndarray:
-        n, (last, memory) = observations.shape[1], self._unclaimed or (observations, None)
-        if last.shape != observations.shape or np.array_equal(last, observations):
-            return self._follow(observations, None, np.ones(n, dtype=bool))
-        cloud = self._follow(observations, memory, np.zeros(n, dtype=bool))
-        return self._restarted(cloud, self.surprise > _UNRELATED, observations, from_reset=False)
-
-    def _follow(self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray) -> np.ndarray:
-        n, size = len(starts), self.problem.model.state_size
-        tracker, self.surprise = self._filter(n), np.zeros(n)
-        if not memory or starts.all():
-            # Without a memory, this may be the middle of an episode.
-            return tracker.start(first_guess(self.problem, observations, bool(starts.all())), observations)
-        clouds, actions = memory
-        if len(clouds) != n:
-            raise ValueError(f"`state` is for {len(clouds)} env(s), but there are {n} observation(s).")
-        cloud = clouds.transpose(1, 2, 0).reshape(size, -1)
-        cloud = tracker.advance(cloud, actions.T, observations, _NO_OUTCOME)
+    def _follow(
+        self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray | None]:
+        """The filter's new belief, and which envs begin an episode, which it guesses if it is not told."""
+        n, size = observations.shape[1], self.problem.model.state_size
+        tracker, self.surprise, from_reset = self._filter(n), np.zeros(n), starts is not None
+        last = _Carried(*memory[:_HEAD]) if memory else None
+        if last is None or last.belief.shape[1] <= 1 or (starts is not None and starts.all()):
+            # Without a cloud to go on from, this may be the middle of an episode.
+            guess = first_guess(self.problem, observations, starts is None or bool(starts.all()))
+            return tracker.start(guess, observations).reshape(size, -1, n), starts
+        cloud = tracker.advance(last.belief.reshape(size, -1), last.actions, observations, _NO_OUTCOME)
+        belief = cloud.reshape(size, -1, n)
         self.surprise = ((tracker.errors[2:] / tracker.deviations[2:]) ** 2).mean(axis=0)
-        return self._restarted(cloud, starts | ~np.isfinite(self.surprise), observations, from_reset=True)
+        starts = self.surprise > _UNRELATED if starts is None else starts
+        if (anew := starts | ~np.isfinite(self.surprise)).any():
+            fresh = tracker.start(first_guess(self.problem, observations, from_reset), observations)
+            belief = np.where(anew, fresh.reshape(size, -1, n), belief)
+        return belief, starts
 
-    def _restarted(
-        self, cloud: np.ndarray, envs: np.ndarray, observations: np.ndarray, from_reset: bool
-    ) -> np.ndarray:
-        """The cloud, with the flagged envs begun anew from their observations."""
-        if not envs.any():
-            return cloud
-        fresh = self._filter(len(envs)).start(
-            first_guess(self.problem, observations, from_reset), observations
-        )
-        return np.where(np.tile(envs, cloud.shape[1] // len(envs)), fresh, cloud)
+    def _surprise(self, memory: Memory, observations: np.ndarray) -> np.ndarray:
+        """Like the filter's, where the last state is known exactly. Without a state, there is none."""
+        if not self._exact:
+            return np.zeros(observations.shape[1])
+        model, survey, last = self.problem.model, self.problem.survey, _Carried(*memory[:_HEAD])
+        n, noise = observations.shape[1], None
+        if len(survey.noise_rows):
+            noise = np.random.default_rng(0).standard_normal((model.noise_size, _NOISE_DRAWS * n))
+        after = model.step(last.belief[:, 0], last.actions, self._typical, noise).states
+        errors = model.observe(after, self._typical).reshape(len(observations), -1, n) - observations[:, None]
+        errors = wrap_angles(errors, self.problem.sensors.angle_channels)
+        variances = (_MODEL_ERROR * survey.observation_scale[:, None]) ** 2
+        if noise is not None:
+            errors, variances = errors.mean(axis=1, keepdims=True), variances + errors.var(axis=1)
+        return (errors[:, 0] ** 2 / variances).sum(axis=0) / len(errors)
 
-    def _remember(self, cloud: np.ndarray, actions: np.ndarray) -> Memory:
-        return cloud.reshape(len(cloud), -1, actions.shape[1]).transpose(2, 0, 1), actions.T.copy()
+    def _at_rest(self, memory: Memory) -> bool:
+        """Whether the model expects the last observations again, as it does in a dead time."""
+        model, last = self.problem.model, _Carried(*memory[:_HEAD])
+        if not last.belief.size:
+            return False
+        states = last.belief.mean(axis=1)
+        after = model.step(states, last.actions, self._typical).states
+        now, then = (model.observe(each, self._typical).astype(np.float32) for each in (states, after))
+        return np.array_equal(now, then)
 
     def _filter(self, n: int) -> Filter:
         if n not in self._filters:
             noise = Noise(*(np.repeat(sd[:, None], n, axis=1) for sd in self._noise))
             self._filters = {n: Filter(self.problem, self._typical, noise)}
         return self._filters[n]
-
-
-def alike(problem: Problem, params: np.ndarray) -> bool:
-    """Whether models, (parameters, m), behave so much the same that they can share a plan."""
-    return problem.model.rewindable and bool(disagreement(problem, params).max() < _SAME_MODEL)
-
-
-def disagreement(problem: Problem, params: np.ndarray) -> np.ndarray:
-    """How far models, (parameters, m), differ from the first after one step.
-
-    Returns:
-        The root mean square for each row of the state and then the reward, in units of its scale.
-    """
-    model, survey, m = problem.model, problem.survey, params.shape[1]
-    if m == 1:
-        return np.zeros(model.state_size + 1)
-    rng, states = np.random.default_rng(0), survey.states[:, : 32 if model.slow else 512]
-    n = states.shape[1]
-    noise = rng.standard_normal((model.noise_size, n)) if model.noisy_steps else None
-    outcome = model.step(
-        states, random_actions(model.action_space, n, rng), np.repeat(params, n, axis=1), noise
-    )
-    results = np.vstack([outcome.states, outcome.rewards + outcome.terminated * survey.reward_scale])
-    results = results.reshape(-1, m, n)
-    gaps = wrap_angles(results[:, 1:] - results[:, :1], model.periodic)
-    gaps = np.nan_to_num(gaps / np.r_[survey.state_scale, survey.reward_scale][:, None, None])
-    return np.sqrt((gaps.clip(-1, 1) ** 2).mean(axis=(1, 2)))

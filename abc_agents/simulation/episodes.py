@@ -1,11 +1,11 @@
 """Plays whole episodes of a policy in a model."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from abc_agents.core import Model, Policy
+from abc_agents.core import Context, Model
 from abc_agents.simulation.black_box import BlackBox
 from abc_agents.simulation.black_box.runner import Played
 from abc_agents.simulation.model import step_noise
@@ -24,7 +24,7 @@ class Moment(NamedTuple):
 
 def play(
     model: Model,
-    policy: Policy,
+    policy: Any,
     params: np.ndarray,
     steps: int,
     rng: np.random.Generator,
@@ -36,6 +36,7 @@ def play(
         starts: Start states, one for each episode, in place of the model's own. With them, `params` may
             have fewer columns, and then repeats.
     """
+    policy = policy if hasattr(policy, "frozen") else _Forgetful(policy)
     if isinstance(model, BlackBox) and starts is None and policy.reads == "observations":
         yield from _side_by_side(model.episodes(policy, params, steps, rng))
         return
@@ -45,7 +46,7 @@ def play(
     observations = model.observe(states, params)
     live = np.ones(n, dtype=bool)
     for _ in range(steps):
-        actions = policy.act(states if policy.reads == "states" else observations, rng)
+        actions, _ = policy.act(states if policy.reads == "states" else observations, (), Context(), rng)
         after, rewards, terminated = model.step(states, actions, params, step_noise(model, n, rng))
         next_observations = model.observe(after, params)
         yield Moment(observations, actions, rewards, next_observations, terminated, live)
@@ -74,6 +75,9 @@ def _side_by_side(episodes: list[Played]) -> Iterator[Moment]:
         )
 
 
-def returns(moments: Iterator[Moment], gamma: float) -> np.ndarray:
-    """Each episode's discounted return, shape (n,)."""
-    return np.asarray(sum(gamma**t * np.where(m.live, m.rewards, 0.0) for t, m in enumerate(moments)))
+class _Forgetful:
+    def __init__(self, policy: Any) -> None:
+        self.policy, self.reads = policy, policy.reads
+
+    def act(self, inputs: np.ndarray, memory: Any, context: Context, rng: np.random.Generator) -> Any:
+        return self.policy.act(inputs, rng), ()

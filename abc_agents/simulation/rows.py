@@ -29,4 +29,4 @@ def mean_state(states: np.ndarray, periodic: tuple[int, ...]) -> np.ndarray:
 
 def in_turn(array: np.ndarray, n: int) -> np.ndarray:
     """`n` columns, which are those of `array` in turn."""
-    return array[:, np.arange(n) % array.shape[1]]
+    return array.take(np.arange(n) % array.shape[1], axis=1)

@@ -1,14 +1,21 @@
 """Learns a model's scales by playing it at random, so that users need not state them."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
-from abc_agents.core import Model
-from abc_agents.simulation.model import step_noise
+from abc_agents.core import Context, Memory, Model, Reads
+from abc_agents.simulation.budgets import affordable
+from abc_agents.simulation.rollout import BREAKDOWN_ADVICE, RUNAWAY, play, sound
 from abc_agents.simulation.rows import spread, wrap_angles
 from abc_envs.prior import Prior
-from abc_envs.spaces import random_actions
+from abc_envs.spaces import ActionSpace, random_actions
+
+_SECONDS = 0.06
+_FEWEST_EPISODES, _EPISODES, _STEPS = 16, 256, 128
+_KEPT = 16  # states for each episode
+_SLOWEST_CHANGE = 0.05  # the chance of a new action at each step, in the episode that holds them longest
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,34 +41,46 @@ class Survey:
     noise_rows: np.ndarray
 
 
+@dataclass(frozen=True)
+class _HeldRandom:
+    """Random actions, which each column holds for a typical time of its own."""
+
+    space: ActionSpace
+    change_rates: np.ndarray
+    reads: ClassVar[Reads] = "states"
+    frozen: ClassVar[bool] = False
+
+    def act(
+        self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Memory]:
+        n = inputs.shape[1]
+        held = memory[0] if memory else random_actions(self.space, n, rng)
+        actions = np.where(rng.random(n) < self.change_rates, random_actions(self.space, n, rng), held)
+        return actions, (actions,)
+
+
 def survey(model: Model, prior: Prior, horizon: int) -> Survey:
     """Play random actions, held for random lengths of time, under draws from the prior."""
     rng = np.random.default_rng(0)
-    n, steps = (16, min(horizon, 64)) if model.slow else (256, min(horizon, 128))
+    n = affordable(model, _STEPS, _FEWEST_EPISODES, _EPISODES, _SECONDS)
     params = prior.sample(n, rng)
-    states = starts = model.reset(params, rng.standard_normal((model.noise_size, n)))
-    actions = random_actions(model.action_space, n, rng)
-    change_rate = np.geomspace(0.05, 1.0, n)
-    visited, rewards = [starts], []
-    for _ in range(steps):
-        actions = np.where(rng.random(n) < change_rate, random_actions(model.action_space, n, rng), actions)
-        outcome = model.step(states, actions, params, step_noise(model, n, rng))
-        visited.append(outcome.states)
-        rewards.append(outcome.rewards)
-        states = np.where(outcome.terminated | ~_sound(outcome.states), starts, outcome.states)
+    starts = model.reset(params, rng.standard_normal((model.noise_size, n)))
+    policy = _HeldRandom(model.action_space, np.geomspace(_SLOWEST_CHANGE, 1.0, n))
+    length = min(horizon, _STEPS, 4 * n)  # a few long episodes would show too little of the prior
+    played = list(play(model, policy, params, length, rng, starts, record="states", restart=True))
 
-    states, reward = np.hstack(visited), np.concatenate(rewards)
-    sound = _sound(states) & ~_run_away(np.array(visited)).ravel()
-    reward = reward[sound[n:] & np.isfinite(reward)]
+    visited = np.array([starts, *(steps.after for steps in played)])
+    states, reward = np.hstack(list(visited)), np.concatenate([steps.rewards for steps in played])
+    usable = sound(states) & ~_run_away(visited).ravel()
+    reward = reward[usable[n:] & np.isfinite(reward)]
     if not len(reward):
         raise ValueError(
-            f"The simulator gave NaN or infinity under all of {n} draws from the prior. "
-            "Look for a division by zero, or a root or logarithm of a negative number."
+            f"The simulator gave NaN or infinity under all of {n} draws from the prior. {BREAKDOWN_ADVICE}"
         )
-    chosen = rng.permutation(np.flatnonzero(sound))[: 16 * n]
+    chosen = rng.permutation(np.flatnonzero(usable))[: _KEPT * n]
     states, params = wrap_angles(states[:, chosen], model.periodic), params[:, chosen % n]
     return Survey(
-        starts=starts[:, _sound(starts)],
+        starts=starts[:, sound(starts)],
         states=states,
         state_scale=spread(states),
         observation_scale=spread(model.observe(states, params)),
@@ -79,7 +98,7 @@ def _run_away(paths: np.ndarray) -> np.ndarray:
     distances = np.nan_to_num(np.abs(paths - paths[0]), nan=0.0, posinf=1e300)
     half, most, whole = (distances[: 1 + len(paths) * k // 4].max(axis=0) for k in (2, 3, 4))
     # No low power of time keeps up this pace.
-    diverged = (((whole > 4 * most) & (most > 5 * half) & (half > 0)) | (whole > 1e29)).any(axis=0)
+    diverged = (((whole > 4 * most) & (most > 5 * half) & (half > 0)) | (whole > RUNAWAY / 10)).any(axis=0)
     if not diverged.any():
         return np.zeros_like(paths[:, 0], dtype=bool)
     typical = np.quantile(np.maximum.accumulate(distances), 0.3, axis=2)
@@ -90,10 +109,6 @@ def _run_away(paths: np.ndarray) -> np.ndarray:
     return diverged & np.maximum.accumulate(
         (distances > np.where(limit > 0, limit, np.inf)[:, None]).any(axis=1)
     )
-
-
-def _sound(states: np.ndarray) -> np.ndarray:
-    return (np.abs(states) < 1e30).all(axis=0)
 
 
 def _noise_rows(model: Model, states: np.ndarray, params: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from abc_agents import ABCThompson
-from abc_agents.core import Policy
+from abc_agents.core import Context, Policy
 from abc_agents.inference import Phi, Rejection, Utility
 from abc_agents.inference.abc.replay import recorded_steps
 from abc_agents.inference.history import Episode, History
@@ -62,7 +62,9 @@ def score(name: str, column: str, run: int, size: Size) -> float:
         planner = replace(size.uct, box=domain.BOX) if method == "UCT" else replace(size.lspi, box=domain.BOX)
         policy = planner.plan(problem, choose_model(problem, name, source, run, size), rng)
     episodes = size.uct_episodes if method == "UCT" else size.episodes
-    return _evaluate(name, run, episodes, lambda seen: policy.act(seen.T.astype(float), rng)[0])
+    return _evaluate(
+        name, run, episodes, lambda seen: policy.act(seen.T.astype(float), (), Context(), rng)[0][0]
+    )
 
 
 def gather(name: str, run: int) -> History:
@@ -118,10 +120,7 @@ def _evaluate(name: str, run: int, episodes: int, act: Callable[[np.ndarray], np
 
 
 def _transitions(history: History) -> Transitions:
-    steps = [
-        (s.observations, s.actions[0], s.rewards, s.next_observations, s.terminated)
-        for s in recorded_steps(history)
-    ]
+    steps = [(s.before, s.actions[0], s.rewards, s.after, s.terminated) for s in recorded_steps(history)]
     return Transitions(*(np.concatenate(part, axis=-1) for part in zip(*steps, strict=True)))
 
 

@@ -17,6 +17,7 @@ import pomdp_py
 import pyabc
 from gymnasium.envs.classic_control import CartPoleEnv
 
+from abc_agents.core import Context
 from abc_agents.inference import SMC, Phi, Rejection
 from abc_agents.inference.history import Episode, History
 from abc_agents.planning import UCT
@@ -62,7 +63,7 @@ def uct_steps(problem: Problem, episodes: int) -> int:
     policy = UCT(box=BOX).plan(problem, params, rng)
     states = np.tile(np.array(START)[:, None], episodes)
     for _ in range(400 // episodes):
-        states = problem.model.step(states, policy.act(states, rng), params).states
+        states = problem.model.step(states, policy.act(states, (), Context(), rng)[0], params).states
     return policy.model_steps
 
 

@@ -77,7 +77,7 @@ def test_training_survives_draws_that_give_nan():
     problem = ABCThompson(simulator=Simulator.from_env(BrittleCart), prior=CART_PRIOR).problem
     params, rng = np.array([[0.8, 1.5], [0.2, 0.2]]), np.random.default_rng(0)
     policy = SB3Planner("A2C", 100, envs=4).plan(problem, params, rng)
-    assert np.isfinite(policy.act(np.ones((2, 1)), rng)).all()
+    assert np.isfinite(policy.choose(np.ones((2, 1)))).all()
 
 
 def test_the_budget_of_a_fit_is_hard(monkeypatch):

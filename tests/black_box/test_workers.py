@@ -9,9 +9,9 @@ import pytest
 
 from abc_agents import Simulator
 from abc_agents.simulation.black_box import model as black_box
-from abc_agents.simulation.episodes import play, returns
 from abc_agents.simulation.model import build_model
 from abc_agents.simulation.policy import RandomPolicy
+from abc_agents.simulation.rollout import play, returns
 from benchmarks.black_box.coverage import fitted
 from benchmarks.black_box.tasks import CART_PRIOR, Cart, SealedCart
 
@@ -54,7 +54,8 @@ def test_workers_give_the_same_steps_and_episodes():
         params, noise = prior.sample(7, rng), rng.standard_normal((5, 1, 21))
         outcome = model.rollout(model.reset(params, noise[0]), rng.random((5, 1, 3)), params, noise)
         return np.r_[
-            np.ravel(outcome.states), returns(play(model, RandomPolicy(Cart.action_space), params, 9, rng), 1)
+            np.ravel(outcome.states),
+            returns(play(model, RandomPolicy(Cart.action_space), params, 9, rng), params.shape[1], 1),
         ]
 
     np.testing.assert_array_equal(results(2), results(1))

@@ -4,8 +4,8 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from abc_agents.simulation.episodes import play, returns
 from abc_agents.simulation.policy import RandomPolicy
+from abc_agents.simulation.rollout import play, returns
 from abc_envs.compiled import Batch
 from abc_envs.paper import DOMAINS
 
@@ -53,7 +53,7 @@ def test_value_of_the_random_policy(name):
     simulator, params = true_system(name)
     columns = np.tile(np.c_[list(params)], 3000)
     policy, rng = RandomPolicy(simulator.action_space), np.random.default_rng(0)
-    values = returns(play(Batch(simulator), policy, columns, 1000, rng), 0.99)
+    values = returns(play(Batch(simulator), policy, columns, 1000, rng), 3000, 0.99)
     expected, error = RANDOM_VALUES[name]
     assert values.mean() == pytest.approx(expected, abs=3 * np.hypot(error, values.std() / 3000**0.5))
 
@@ -62,8 +62,8 @@ def test_value_of_the_random_policy(name):
 def test_observations_stay_in_their_space_under_the_whole_prior(name):
     simulator, rng = true_system(name)[0], np.random.default_rng(0)
     space, params = simulator.observation_space, simulator.prior.sample(2000, rng)
-    for moment in play(Batch(simulator), RandomPolicy(simulator.action_space), params, 200, rng):
-        seen = moment.next_observations[:, moment.live].T.astype(np.float32)
+    for steps in play(Batch(simulator), RandomPolicy(simulator.action_space), params, 200, rng):
+        seen = steps.after.T.astype(np.float32)
         assert ((space.low <= seen) & (seen <= space.high)).all()
 
 

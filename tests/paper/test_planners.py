@@ -7,12 +7,13 @@ import pytest
 from gymnasium import spaces
 
 from abc_agents.codec import decode, encode
+from abc_agents.core import Context
 from abc_agents.planning import LSPI, UCT
 from abc_agents.planning.distillation import TreePolicy, freeze, grow_tree
 from abc_agents.planning.lspi import GaussianGrid, Transitions
-from abc_agents.simulation.episodes import play, returns
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import play, returns
 from abc_envs import MODELS, Simulator
 from abc_envs.compiled import Batch, SlowSimulatorWarning
 from abc_envs.scalar import uniform
@@ -62,7 +63,7 @@ def test_the_optimum_turns_both_ways():
 def test_uct_finds_the_optimal_actions_and_values(mixing, rng):
     planner = UCT(rollouts=20_000, depth=30, intervals=5, exploration=0.5, mixing=mixing, box=BOX)
     policy = planner.plan(*corridor(), rng)
-    np.testing.assert_array_equal(policy.act(ROOMS, rng)[0], OPTIMAL)
+    np.testing.assert_array_equal(policy.act(ROOMS, (), Context(), rng)[0][0], OPTIMAL)
     np.testing.assert_allclose(policy.values.max(axis=1), optimal_values().max(axis=1), atol=0.03)
     assert policy.visits.sum() == policy.model_steps
 
@@ -74,13 +75,13 @@ def test_uct_runs_a_simulator_that_does_not_compile_with_the_same_result(rng):
     planner = UCT(rollouts=30, depth=10, intervals=5, exploration=0.5, box=BOX)
     policies = [planner.plan(*problem, rng) for problem in (slow, corridor())]
     for policy in policies:
-        policy.act(ROOMS, np.random.default_rng(1))
+        policy.act(ROOMS, (), Context(), np.random.default_rng(1))
     np.testing.assert_allclose(policies[0].values, policies[1].values)
 
 
 def test_lspi_finds_the_optimum_from_a_model(rng):
     policy = LSPI(trajectories=20_000, box=BOX).plan(*corridor(), rng)
-    np.testing.assert_array_equal(policy.act(ROOMS, rng)[0], OPTIMAL)
+    np.testing.assert_array_equal(policy.act(ROOMS, (), Context(), rng)[0][0], OPTIMAL)
 
 
 def test_lspi_finds_the_exact_values_from_data_in_exact_proportions():
@@ -102,7 +103,9 @@ def test_defaults_find_their_own_box_and_solve_mountain_car(planner, rng):
     problem = bundled("abc_envs/MountainCar-v0")
     true = np.c_[[0.07, -0.07, 0.001, 0.0025, 0.2]]
     policy = planner.plan(problem, true, rng)
-    assert returns(play(problem.model, policy, np.tile(true, 32), 150, rng), 0.99).mean() > -55  # random: -66
+    assert (
+        returns(play(problem.model, policy, np.tile(true, 32), 150, rng), 32, 0.99).mean() > -55
+    )  # random: -66
 
 
 @pytest.mark.parametrize("planner", [UCT(), LSPI()])
@@ -130,14 +133,16 @@ def test_a_frozen_policy_is_its_own_stand_in(rng):
 def test_the_stand_in_for_a_search_balances_the_pole_and_can_be_saved(rng):
     problem = bundled("CartPole-v1")
     params, blob = problem.prior.median[:, None], bytearray()
-    frozen = freeze(problem, UCT().plan(problem, params, rng, quick=True), params, rng)
+    frozen = freeze(problem, UCT().plan(problem, params, rng, budget=200_000), params, rng)
     loaded = decode(encode(frozen, blob), bytes(blob))
-    assert returns(play(problem.model, loaded, np.tile(params, 50), 200, rng), 1.0).mean() > 120  # random: 22
+    assert (
+        returns(play(problem.model, loaded, np.tile(params, 50), 200, rng), 50, 1.0).mean() > 120
+    )  # random: 22
 
 
 def test_a_tree_imitates_continuous_actions(rng):
     seen, unseen = rng.uniform(-1, 1, (2, 3, 2000))
     tree = grow_tree(seen, np.array([seen[1], -seen[1]]), spaces.Box(-1, 1, (2,)))
-    np.testing.assert_allclose(tree.act(unseen, rng), [unseen[1], -unseen[1]], atol=0.03)
+    np.testing.assert_allclose(tree.choose(unseen), [unseen[1], -unseen[1]], atol=0.03)
     with pytest.raises(ValueError, match="do not form"):
         TreePolicy(tree.channels, tree.thresholds, 0 * tree.children, tree.actions)

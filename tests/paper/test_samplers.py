@@ -10,14 +10,13 @@ from gymnasium import spaces
 from scipy import stats
 
 from abc_agents import ABCThompson
-from abc_agents.codec import is_saveable
 from abc_agents.inference import SMC, Phi, Rejection, Utility
 from abc_agents.inference.abc.experiment import MISFIT
 from abc_agents.inference.history import Episode
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
 from abc_envs import MODELS, Simulator
-from abc_envs.compiled import Batch
+from abc_envs.compiled import PYTHON_STEP_COST, Batch
 
 BOTH = pytest.mark.parametrize("sampler", [Rejection, SMC])
 
@@ -40,17 +39,17 @@ LEVERS = Simulator(
 @dataclass(frozen=True)
 class Always:
     action: float
-    reads = "observations"
+    reads, frozen = "observations", False
 
-    def act(self, inputs, rng):
-        return np.full((1, inputs.shape[1]), self.action)
+    def act(self, inputs, memory, context, rng):
+        return np.full((1, inputs.shape[1]), self.action), ()
 
 
 class Balancer:
-    reads = "observations"
+    reads, frozen = "observations", False
 
-    def act(self, inputs, rng):
-        return (inputs[2] + 0.3 * inputs[3] > 0)[None].astype(float)
+    def act(self, inputs, memory, context, rng):
+        return (inputs[2] + 0.3 * inputs[3] > 0)[None].astype(float), ()
 
 
 def levers(**beliefs):
@@ -63,7 +62,8 @@ def pulls(reward, action=1.0):
 
 def cartpole(slow=False, horizon=200, **beliefs):
     model = Batch(MODELS["CartPole-v1"])
-    model.slow, model.rewindable = slow, not slow
+    if slow:
+        model.step_cost, model.rewindable = PYTHON_STEP_COST, False
     return Problem(model, model.simulator.prior.updated(beliefs), horizon)
 
 
@@ -218,11 +218,9 @@ def test_algorithm_2_online_then_saved_and_loaded(statistic, sampler, planner, t
         env, 45
     )
     assert isinstance(agent.sampler.statistic, Utility | Phi)
-    assert all(is_saveable(e.policy) and not isinstance(e.policy, RandomPolicy) for e in agent.history)
+    assert all(e.policy.frozen and not isinstance(e.policy, RandomPolicy) for e in agent.history)
     for episode in agent.history:  # the stored policy is the one that acted
-        np.testing.assert_array_equal(
-            episode.policy.act(episode.observations[:-1].T, None), episode.actions.T
-        )
+        np.testing.assert_array_equal(episode.policy.choose(episode.observations[:-1].T), episode.actions.T)
     agent.save(tmp_path / "agent.zip")
     again = ABCThompson.load(tmp_path / "agent.zip").learn(env, 5)
     assert sum(map(len, again.history)) == 50

@@ -5,8 +5,8 @@ import math
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.planning.toolkit.cases import start_states
-from abc_agents.planning.toolkit.trials import trial
+from abc_agents.planning.evaluation import trial
+from abc_agents.planning.scenarios import start_states
 from abc_agents.simulation.problem import Problem
 from abc_envs import Simulator
 from abc_envs.compiled import Batch
@@ -30,11 +30,11 @@ def median(problem):
     return problem.prior.median[:, None].copy()
 
 
-def play(problem, planner, episodes=3, params=None, quick=False):
+def play(problem, planner, episodes=3, params=None, budget=None):
     """The planner's trial and its start states, by default on the prior's median."""
     params = median(problem) if params is None else params
     rng = np.random.default_rng(0)
-    policy = planner.plan(problem, params, rng, quick)
+    policy = planner.plan(problem, params, rng, budget)
     starts = start_states(problem, params, episodes, rng)
     return trial(problem, policy, params, starts, problem.horizon, seed=1), starts
 

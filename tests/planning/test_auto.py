@@ -6,9 +6,11 @@ import pytest
 from scipy import linalg, stats
 
 from abc_agents.codec import decode, encode
+from abc_agents.core import Context
 from abc_agents.planning import AutoPlanner, ILQRPlanner
-from abc_agents.planning.toolkit.cases import distinct_draws, start_states
-from abc_agents.planning.toolkit.trials import trial
+from abc_agents.planning.evaluation import trial
+from abc_agents.planning.scenarios import start_states
+from abc_agents.simulation.comparison import distinct_draws
 from abc_agents.simulation.problem import Problem
 from abc_envs import MODELS
 from abc_envs.compiled import Batch
@@ -38,11 +40,12 @@ def test_returns_on_gymnasiums_own_envs(env_id, least):
     env, total = gym.make(env_id), 0.0
     for seed in range(1000, 1100):
         env.reset(seed=seed)
-        done = False
+        done, memory, time = False, (), 0
         while not done:
-            action = policy.act(np.array(env.unwrapped.state, dtype=float)[:, None], rng)
+            state = np.array(env.unwrapped.state, dtype=float)[:, None]
+            action, memory = policy.act(state, memory, Context(time), rng)
             _, reward, terminated, truncated, _ = env.step(to_env_actions(env.action_space, action)[0])
-            total, done = total + reward, terminated or truncated
+            total, done, time = total + reward, terminated or truncated, time + 1
     assert total / 100 >= least
 
 
@@ -74,8 +77,10 @@ def test_cartpole_is_balanced_through_noisy_sensors():
     policy = AutoPlanner().plan(problem, median(problem), rng)
 
     class Misreading:
-        def act(self, states, rng):
-            return policy.act(states + 0.01 * rng.standard_normal(states.shape), rng)
+        reads = "states"
+
+        def act(self, states, memory, context, rng):
+            return policy.act(states + 0.01 * rng.standard_normal(states.shape), memory, context, rng)
 
     starts = start_states(problem, median(problem), 100, rng)
     assert not trial(problem, Misreading(), median(problem), starts, 500, seed=0).terminated.any()
@@ -159,11 +164,15 @@ def test_draws_that_agree_are_planned_for_once_and_others_are_led_by_the_most_ty
     ]
 
 
-@pytest.mark.parametrize("quick", [False, True])
-def test_a_plan_does_not_depend_on_earlier_ones(quick):
+@pytest.mark.parametrize("budget", [None, 200_000])
+def test_a_plan_does_not_depend_on_earlier_ones(budget):
     fresh, used = bundled("CartPole-v1"), bundled("CartPole-v1")
-    AutoPlanner().plan(used, used.prior.sample(1, np.random.default_rng(5)), np.random.default_rng(5), True)
-    first, second = (AutoPlanner().plan(p, median(p), np.random.default_rng(0), quick) for p in (fresh, used))
+    AutoPlanner().plan(
+        used, used.prior.sample(1, np.random.default_rng(5)), np.random.default_rng(5), 200_000
+    )
+    first, second = (
+        AutoPlanner().plan(p, median(p), np.random.default_rng(0), budget) for p in (fresh, used)
+    )
     np.testing.assert_array_equal(first.gains, second.gains)
 
 
@@ -172,13 +181,14 @@ def test_a_grid_with_its_regulator_survives_saving():
     policy = AutoPlanner().plan(problem, median(problem), rng)
     loaded = decode(encode(policy, blob), bytes(blob))
     states = np.linspace(-4.0, 4.0, 81)[None]
-    np.testing.assert_array_equal(loaded.act(states, rng), policy.act(states, rng))
+    np.testing.assert_array_equal(loaded.choose(states), policy.choose(states))
 
 
 def test_a_new_episode_is_not_trapped_by_the_plan_of_the_last():
     problem, rng = bundled("Pendulum-v1"), np.random.default_rng(0)
     params, falling = median(problem), np.array([[0.35], [0.6]])  # near the top, but past saving
-    used, fresh = (ILQRPlanner().plan(problem, params, rng) for _ in range(2))
-    trial(problem, used, params, np.zeros((2, 1)), 100, seed=None)
-    again, anew = (trial(problem, each, params, falling, 200, seed=None).returns for each in (used, fresh))
-    assert again == pytest.approx(anew, rel=0.05)
+    policy, memory = ILQRPlanner().plan(problem, params, rng), ()
+    for time in range(3):
+        _, memory = policy.act(np.zeros((2, 1)), memory, Context(time), rng)
+    again, anew = (policy.act(falling, each, Context(0), rng)[0] for each in (memory, ()))
+    assert again == anew

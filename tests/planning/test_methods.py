@@ -8,10 +8,10 @@ import pytest
 from scipy import linalg
 
 from abc_agents import ABCThompson
+from abc_agents.core import Context
 from abc_agents.planning import PLANNERS, SearchPlanner, search
-from abc_agents.planning.mpc import PlanFollower, trace
-from abc_agents.planning.toolkit.cells import Thinner
-from abc_agents.planning.toolkit.payoffs import payoffs
+from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.thinning import Thinner
 from abc_agents.planning.value_iteration.lattice import Lattice, place_nodes
 from tests.planning import plants
 from tests.planning.plants import median, play
@@ -19,10 +19,10 @@ from tests.planning.plants import median, play
 METHODS = ["grid", "feedback", "lqr", "ilqr", "search", "shooting"]
 
 
-@pytest.mark.parametrize("quick", [False, True])
+@pytest.mark.parametrize("budget", [None, 200_000])
 @pytest.mark.parametrize("name", METHODS)
-def test_each_method_brings_the_heater_to_its_set_point(name, quick):
-    played, _ = play(plants.heater(), PLANNERS[name](), 1, quick=quick)
+def test_each_method_brings_the_heater_to_its_set_point(name, budget):
+    played, _ = play(plants.heater(), PLANNERS[name](), 1, budget=budget)
     assert np.abs(played.visited[0, 60:] - 42.0).mean() < 1.0
 
 
@@ -30,7 +30,7 @@ def test_each_method_brings_the_heater_to_its_set_point(name, quick):
 def test_one_step_episodes_and_broken_inputs_get_valid_actions(name):
     problem, rng = dataclasses.replace(plants.heater(), horizon=1), np.random.default_rng(0)
     policy = PLANNERS[name]().plan(problem, problem.prior.sample(4, rng), rng)
-    actions = policy.act(np.array([[18.0, np.nan, 1e12]]), rng)
+    actions, _ = policy.act(np.array([[18.0, np.nan, 1e12]]), (), Context(), rng)
     assert actions[0, 0] > 0.9
     assert ((actions >= 0) & (actions <= 1)).all()
 
@@ -89,39 +89,6 @@ def test_thinning_keeps_the_best_and_a_spread_of_the_rest():
     assert 50 <= len(kept) <= 200
     assert scores.argmax() in kept and np.isfinite(scores[kept]).all()
     assert np.histogram2d(*states[:, kept], bins=4)[0].min() > 0
-
-
-class Counting:
-    """A follower of the heater whose plans play a ramp that tells them apart."""
-
-    def __init__(self):
-        self.problem, self.asked = plants.heater(), []
-        self.policy = PlanFollower(self.problem, median(self.problem), self.solve, np.random.default_rng(0))
-
-    def solve(self, state, earlier, rng):
-        self.asked.append(earlier)
-        return trace(self.problem, median(self.problem), state, np.linspace(0, state / 100, 11), 10)
-
-    def step(self, states):
-        actions = self.policy.act(states, np.random.default_rng(0))
-        return self.problem.model.step(states, actions, median(self.problem)).states, actions
-
-
-def test_plans_are_found_by_state_whatever_the_column():
-    follower, states = Counting(), np.array([[20.0, 60.0]])
-    for t in range(10):
-        states, actions = follower.step(states[:, ::-1].copy())
-        assert sorted(actions[0]) == pytest.approx([0.02 * t, 0.06 * t])
-    assert follower.asked == [None, None]
-
-
-def test_a_plan_is_renewed_when_the_system_strays_but_not_when_a_question_is_repeated():
-    follower = Counting()
-    follower.step(np.array([[20.0]]))
-    states, actions = follower.step(np.array([[20.0]]))
-    assert actions[0, 0] == 0 and len(follower.asked) == 1
-    follower.step(states + 0.5)
-    assert follower.asked[1].states[0] == pytest.approx(states[:, 0])
 
 
 def test_a_search_for_a_goal_out_of_reach_is_not_repeated_at_every_step(monkeypatch):

@@ -4,6 +4,7 @@ Samplers handle a candidate as a *score*: each unknown parameter's prior quantil
 normal. Any prior is then N(0, I), and no proposal or adjustment can leave its support.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
@@ -12,7 +13,6 @@ from typing import Any, ClassVar
 import numpy as np
 from scipy import special
 
-from abc_agents.codec import is_saveable
 from abc_agents.inference.abc import replay
 from abc_agents.inference.abc.jitter import JitteredPolicy, estimate_jitter, jittered
 from abc_agents.inference.abc.policies import check_policies
@@ -22,11 +22,12 @@ from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles, effective_size
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import BREAKDOWN_ADVICE
+from abc_envs.compiled import PYTHON_STEP_COST
 
-# Without a stated budget: the most steps for a fit, and the fewest and most simulations to spend them on.
-_FAST_BUDGET = 16_000_000, 2_000, 10_000
-_SLOW_BUDGET = 300_000, 450, 900
-_SLOW_QUICK_BUDGET = 30_000, 150, 150  # for a draw or two to explore with
+_SECONDS, _FEWEST_STEPS, _MOST_STEPS = 9.0, 30_000, 16_000_000  # for a fit without stated `simulations`
+_FEWEST, _ENOUGH, _MOST = 150, 2_000, 10_000  # simulations. Short of enough, the history is cut to allow more
+_STEPS_EACH = 333  # a simulation is charged at least this many steps, for the work on its statistic
 _BATCH_EPISODES, _BATCH_STEPS = 32_768, 4_000_000  # to stay in cache, and in memory
 
 MISFIT = (
@@ -73,7 +74,6 @@ class Experiment:
     Attributes:
         observed: The real history's statistic, shape (size, 1).
         dimension: Rows in a score. If the data shows sensor noise, the last is its unknown size.
-        slow: Whether simulations are expensive.
         budget: The most that may be run.
         simulations: How many have been.
         failures: How many of those gave NaN or infinity.
@@ -85,17 +85,16 @@ class Experiment:
         problem: Problem,
         history: History,
         rng: np.random.Generator,
-        quick: bool = False,
+        budget: int | None = None,
     ) -> None:
         check_policies(history, problem.model.action_space)
         history = [episode for episode in history if len(episode)]
         limits = replay.cutoffs(history, problem.horizon, rng)
-        self.slow = problem.model.slow or not all(is_saveable(episode.policy) for episode in history)
         if settings.simulations is None:
-            slow_budget = _SLOW_QUICK_BUDGET if quick else _SLOW_BUDGET
-            steps, fewest, most = slow_budget if self.slow else _FAST_BUDGET
+            steps = _affordable_steps(problem, history, budget)
+            fewest = int(np.clip(math.sqrt(steps / 1.5), _FEWEST, _ENOUGH))  # length and number share them
             history, limits = replay.excerpt(history, limits, steps // fewest)
-            self.budget = min(steps // int(limits.sum()), most)
+            self.budget = min(steps // int(limits.sum()), max(steps // _STEPS_EACH, _FEWEST), _MOST)
         else:
             self.budget = int(settings.simulations)
         statistic, space = _as_statistic(settings.statistic), problem.model.action_space
@@ -126,7 +125,7 @@ class Experiment:
         if self.failures == self.simulations:
             raise ValueError(
                 f"The simulator or the statistic gave NaN or infinity under all of {self.simulations} draws "
-                "from the prior. Look for a division by zero, or a root or logarithm of a negative number."
+                f"from the prior. {BREAKDOWN_ADVICE}"
             )
 
     def particles(
@@ -165,6 +164,15 @@ class Experiment:
         with np.errstate(all="ignore"):  # failures are counted instead
             summaries = self._summarise(steps, len(failed))
         return np.where(failed, np.nan, summaries)
+
+
+def _affordable_steps(problem: Problem, history: History, budget: int | None) -> int:
+    """A policy that is not frozen runs in Python, so its steps cost as much as a plain simulator's."""
+    cost = problem.model.step_cost
+    seconds = _SECONDS if budget is None else budget * cost
+    if not all(episode.policy and episode.policy.frozen for episode in history):
+        cost = max(cost, PYTHON_STEP_COST)
+    return int(np.clip(round(seconds / cost), _FEWEST_STEPS, _MOST_STEPS))
 
 
 def _with_noisy_policies(history: History, sizes: np.ndarray) -> History:

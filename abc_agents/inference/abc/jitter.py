@@ -11,10 +11,11 @@ from typing import ClassVar
 import numpy as np
 from scipy import special
 
-from abc_agents.core import Policy, Reads
-from abc_agents.inference.abc.replay import Steps, recorded_steps
+from abc_agents.core import Context, Memory, Policy, Reads
+from abc_agents.inference.abc.replay import recorded_steps
 from abc_agents.inference.abc.responses import variables
 from abc_agents.inference.history import History
+from abc_agents.simulation.rollout import Steps
 from abc_envs.spaces import ActionSpace
 
 _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's
@@ -51,10 +52,10 @@ def estimate_jitter(history: History, action_space: ActionSpace) -> np.ndarray |
 def jittered(stream: Iterable[Steps], sizes: np.ndarray) -> Iterator[Steps]:
     """The steps as noisy sensors would show them. `sizes` has shape (observation size, histories)."""
     for steps in stream:
-        size = sizes[:, steps.histories]
+        size = sizes[:, steps.labels[0]]
         yield steps._replace(
-            observations=_read(steps.observations, size),
-            next_observations=_read(steps.next_observations, size),
+            before=_read(steps.before, size),
+            after=_read(steps.after, size),
         )
 
 
@@ -65,9 +66,12 @@ class JitteredPolicy:
     policy: Policy
     sizes: np.ndarray
     reads: ClassVar[Reads] = "observations"
+    frozen: ClassVar[bool] = False
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return self.policy.act(_read(inputs, self.sizes), rng)
+    def act(
+        self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Memory]:
+        return self.policy.act(_read(inputs, self.sizes), memory, context, rng)
 
 
 def _read(observations: np.ndarray, sizes: np.ndarray) -> np.ndarray:

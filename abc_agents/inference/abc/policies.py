@@ -8,6 +8,7 @@ from gymnasium import spaces
 from scipy import stats
 
 from abc_agents.codec import find_unsaved
+from abc_agents.core import Context
 from abc_agents.inference.history import Episode, History, thinned
 from abc_agents.inference.regression import explained_squares
 from abc_agents.simulation.policy import RandomPolicy, UsersPolicy
@@ -45,7 +46,8 @@ def _plays_otherwise(episode: Episode, policy: UsersPolicy, space: ActionSpace) 
     """Whether a policy always answers the episode's observations alike, and often not as recorded."""
     sample, (low, high) = episode.part(0, 50), action_bounds(space)
     seen = np.tile(sample.observations[:-1].T, 20)
-    answers = policy.act(seen, np.random.default_rng(0)).clip(low, high).reshape(len(low), 20, -1)
+    answers = policy.act(seen, (), Context(), np.random.default_rng(0))[0]
+    answers = answers.clip(low, high).reshape(len(low), 20, -1)
     wrong = (np.abs(answers[:, 0] - sample.actions.T) > 0.01 * (high - low)).any(axis=0)
     return bool(wrong.sum() > 2 + len(sample) / 10 and np.allclose(answers, answers[:, :1], atol=1e-5))
 

@@ -1,33 +1,21 @@
 """Simulates a history under candidate models: each real episode again, with the policy that gathered it.
 
 Real and simulated histories both become a stream of `Steps`, so a statistic cannot treat them differently.
+Their `labels` have two rows: the history of each step, and its episode in that history. Rewards are zero in
+episodes whose real rewards were not recorded.
 """
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from abc_agents.core import Model
 from abc_agents.inference.history import History
-from abc_agents.simulation.episodes import play
-from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.policy import RandomPolicy
+from abc_agents.simulation.rollout import Steps, play, with_inputs
 
 _SHORTEST_EXCERPT = 64  # steps; rather than cut episodes shorter, leave some out
-
-
-class Steps(NamedTuple):
-    """Some m steps from some of n histories. An episode's steps come in order."""
-
-    histories: np.ndarray  # (m,), the history of each step
-    episodes: np.ndarray  # (m,), its episode in that history
-    times: np.ndarray | int  # (m,) or one for all, counted from 0 in each episode
-    observations: np.ndarray  # (observation size, m), before the action
-    actions: np.ndarray  # (action size, m)
-    rewards: np.ndarray  # (m,), zero in episodes whose real rewards were not recorded
-    next_observations: np.ndarray
-    terminated: np.ndarray  # (m,)
 
 
 def recorded_steps(history: History) -> Iterator[Steps]:
@@ -37,7 +25,9 @@ def recorded_steps(history: History) -> Iterator[Steps]:
         rewards = np.zeros(len(episode)) if episode.rewards is None else episode.rewards.astype(float)
         ends = (times == len(episode) - 1) & episode.terminated
         zeros, actions = np.zeros_like(times), episode.actions.T.astype(float)
-        yield Steps(zeros, zeros + index, times, seen[:, :-1], actions, rewards, seen[:, 1:], ends)
+        yield Steps(
+            np.array([zeros, zeros + index]), times, seen[:, :-1], actions, rewards, seen[:, 1:], ends
+        )
 
 
 def cutoffs(history: History, horizon: int, rng: np.random.Generator) -> np.ndarray:
@@ -90,54 +80,26 @@ def simulated_steps(
     groups: dict[Any, list[int]] = {}
     for index, episode in enumerate(history):
         policy = RandomPolicy if isinstance(episode.policy, RandomPolicy) else id(episode.policy)
-        groups.setdefault((policy, model.rewindable or limits[index]), []).append(index)
+        key = policy, model.rewindable or limits[index], id(episode.inputs)
+        groups.setdefault(key, []).append(index)
 
     for group in groups.values():
-        labels = np.array(
-            [np.tile(np.arange(n), len(group)), np.repeat(group, n), np.repeat(limits[group], n)]
-        )
-        run = _stepped if model.rewindable else _played
-        for steps in run(model, history, labels, np.tile(params, len(group)), rng):
-            if not np.isfinite(steps.next_observations.sum() + steps.rewards.sum()):
-                sound = np.isfinite(steps.next_observations).all(axis=0) & np.isfinite(steps.rewards)
-                failed[steps.histories[~sound]] = True
+        first: Any = history[group[0]]
+        labels = np.array([np.tile(np.arange(n), len(group)), np.repeat(group, n)])
+        columns, starts = np.tile(params, len(group)), None
+        inputs = None if first.inputs is None else first.inputs[:, :, None]
+        if model.rewindable:
+            noise = rng.standard_normal((model.noise_size, columns.shape[1]))
+            starts = model.reset(with_inputs(columns, inputs), noise)
+            for place, episode in enumerate(history[index] for index in group):
+                if model.observes_state and not episode.from_reset:
+                    starts[:, place * n : (place + 1) * n] = episode.observations[0][:, None]
+        lengths = np.repeat(limits[group], n)
+        for steps in play(model, first.policy, columns, lengths, rng, starts, labels=labels, inputs=inputs):
+            if np.isnan(steps.rewards.sum()):
+                failed[steps.labels[0, np.isnan(steps.rewards)]] = True
             yield (
                 steps
                 if everywhere_rewarded
-                else steps._replace(rewards=steps.rewards * rewarded[steps.episodes])
+                else steps._replace(rewards=steps.rewards * rewarded[steps.labels[1]])
             )
-
-
-def _played(
-    model: Model, history: History, labels: np.ndarray, params: np.ndarray, rng: np.random.Generator
-) -> Iterator[Steps]:
-    """Whole episodes. `labels` has each column's history, episode and cutoff."""
-    policy: Any = history[labels[1, 0]].policy
-    for time, moment in enumerate(play(model, policy, params, int(labels[2, 0]), rng)):
-        live = np.flatnonzero(moment.live)
-        yield Steps(labels[0, live], labels[1, live], time, *(part[..., live] for part in moment[:5]))
-
-
-def _stepped(
-    model: Model, history: History, labels: np.ndarray, params: np.ndarray, rng: np.random.Generator
-) -> Iterator[Steps]:
-    """As `_played`, but drops columns as they end, which saves most of the work where lengths vary."""
-    policy: Any = history[labels[1, 0]].policy
-    states = model.reset(params, rng.standard_normal((model.noise_size, params.shape[1])))
-    for index, episode in enumerate(history):
-        if model.observes_state and not episode.from_reset:
-            states[:, labels[1] == index] = episode.observations[0][:, None]
-    seen = model.observe(states, params)
-    for time in range(labels[2].max()):
-        actions = policy.act(states if policy.reads == "states" else seen, rng)
-        states, rewards, terminated = model.step(states, actions, params, step_noise(model, len(seen.T), rng))
-        before, seen = seen, model.observe(states, params)
-        if not (sound := np.isfinite(states.sum(axis=0))).all():  # perhaps in a variable that is not observed
-            rewards = np.where(sound, rewards, np.nan)
-        yield Steps(labels[0], labels[1], time, before, actions, rewards, seen, terminated)
-        going = sound & ~terminated & (labels[2] > time + 1)
-        if not going.all():
-            if not len(kept := np.flatnonzero(going)):
-                return
-            labels, params, states = (part.take(kept, axis=1) for part in (labels, params, states))
-            seen = states if model.observes_state else seen.take(kept, axis=1)

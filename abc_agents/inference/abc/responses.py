@@ -12,9 +12,10 @@ from gymnasium import spaces
 from numba import njit
 
 from abc_agents.codec import saveable
-from abc_agents.inference.abc.replay import Steps, recorded_steps
+from abc_agents.inference.abc.replay import recorded_steps
 from abc_agents.inference.abc.statistics import Summariser
 from abc_agents.inference.history import History
+from abc_agents.simulation.rollout import Steps
 from abc_envs.spaces import ActionSpace
 
 _MOST_ROWS = 24  # of inputs and of outputs; more are reduced to their principal components
@@ -39,7 +40,7 @@ class Responses:
             products, sums = np.zeros((n, inputs + outputs, inputs + outputs)), np.zeros((n, 2 + outputs))
             for steps in stream:
                 x, y = (scale(v) for scale, v in zip(scalings, variables(steps, action_space), strict=True))
-                _accumulate(products, sums, steps.histories, x, y, steps.terminated)
+                _accumulate(products, sums, steps.labels[0], x, y, steps.terminated)
             return _summaries(np.nan_to_num(products), sums, inputs)
 
         return summarise
@@ -79,8 +80,8 @@ def variables(steps: Steps, space: ActionSpace) -> tuple[np.ndarray, np.ndarray]
     actions = steps.actions
     if isinstance(space, spaces.Discrete):
         actions = actions == space.start + np.arange(1, space.n)[:, None]
-    changes = steps.next_observations - steps.observations
-    return np.vstack([steps.observations, actions]), np.vstack([changes, steps.rewards])
+    changes = steps.after - steps.before
+    return np.vstack([steps.before, actions]), np.vstack([changes, steps.rewards])
 
 
 @njit(cache=True, error_model="numpy", fastmath={"contract", "arcp"})

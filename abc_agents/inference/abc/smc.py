@@ -57,7 +57,7 @@ class SMC(Settings):
         budget: int | None = None,
     ) -> Particles:
         """Weighted particles at the lowest tolerance reached."""
-        experiment = Experiment(self, problem, history, rng, budget is not None)
+        experiment = Experiment(self, problem, history, rng, budget)
         dimension, budget = experiment.dimension, experiment.budget
         generations = int(np.clip(budget // _SMALLEST_GENERATION, 1, _GENERATIONS))
         proposals = [_Gaussian(np.zeros((dimension, 1)), np.eye(dimension), np.ones((dimension, 1)))]

@@ -8,8 +8,8 @@ import numpy as np
 from numba import njit
 
 from abc_agents.codec import saveable
-from abc_agents.inference.abc.replay import Steps
 from abc_agents.inference.history import History
+from abc_agents.simulation.rollout import Steps
 from abc_envs.spaces import ActionSpace
 
 Summariser = Callable[[Iterable[Steps], int], np.ndarray]
@@ -49,7 +49,7 @@ class Utility:
         def summarise(stream: Iterable[Steps], n: int) -> np.ndarray:
             totals = np.zeros((1, n))
             for steps in stream:
-                _add(totals, steps.histories, (self.gamma**steps.times * steps.rewards)[None])
+                _add(totals, steps.labels[0], (self.gamma**steps.times * steps.rewards)[None])
             return totals / episodes
 
         return summarise
@@ -89,13 +89,13 @@ class Phi:
             totals = np.zeros((size, n))
             for steps in stream:
                 discount = self.gamma**steps.times
-                _add(totals, steps.histories, discount * self._features(steps.observations))
+                _add(totals, steps.labels[0], discount * self._features(steps.before))
                 if len(last := np.flatnonzero(steps.terminated)):
                     discount = self.gamma * (discount[last] if np.ndim(discount) else discount)  # type: ignore[index]
                     _add(
                         totals,
-                        steps.histories[last],
-                        discount * self._features(steps.next_observations[:, last]),
+                        steps.labels[0, last],
+                        discount * self._features(steps.after[:, last]),
                     )
             return projection @ totals / len(history)
 
@@ -147,7 +147,7 @@ class FunctionOfHistory:
 
 def _histories(stream: Iterable[Steps], n: int, real: History) -> Iterator[History]:
     """Sort a stream back into n histories, whose episodes have the policies of the real ones."""
-    parts = [(s.histories * len(real) + s.episodes, *s[3:]) for s in stream]
+    parts = [(s.labels[0] * len(real) + s.labels[1], *s[2:]) for s in stream]
     keys, *fields = (np.concatenate(field, axis=-1) for field in zip(*parts, strict=True))
     order = np.argsort(keys, kind="stable")
     before, actions, rewards, after, terminated = (field.T[order] for field in fields)

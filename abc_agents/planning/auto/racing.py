@@ -2,10 +2,14 @@
 
 import numpy as np
 
-from abc_agents.codec import is_saveable
 from abc_agents.core import Policy
-from abc_agents.planning.toolkit.trials import trial
+from abc_agents.planning.evaluation import trial
 from abc_agents.simulation.problem import Problem
+
+_HEAT, _FINAL = 2, 4  # episodes
+# Shares of the best return within which a policy is about as good. Fewer or noisier episodes tell less.
+_MARGIN, _NOISY_MARGIN, _ONLY_HEAT_MARGIN = 0.005, 0.015, 0.05
+_HEAT_MARGIN = 0.25  # to reach the final
 
 
 def race(
@@ -15,25 +19,26 @@ def race(
     starts: np.ndarray,
     steps: int,
     seed: int,
-    quick: bool,
+    final: bool,
 ) -> int:
     """The index of the first policy that is about as good as the best.
 
     Policies that plan as they act are costly to try, so a heat of two episodes removes the clear losers,
-    and a quick race ends there. The final has four more.
+    and the `final`, if there is one, has four more.
     """
     returns = {
-        i: trial(problem, each, params, starts[:, :2], steps, seed).returns for i, each in enumerate(policies)
+        i: trial(problem, each, params, starts[:, :_HEAT], steps, seed).returns
+        for i, each in enumerate(policies)
     }
-    leaders = _leaders(returns, 0.05 if quick else 0.25)
-    if quick or len(leaders) == 1:
+    leaders = _leaders(returns, _HEAT_MARGIN if final else _ONLY_HEAT_MARGIN)
+    if not final or len(leaders) == 1:
         return leaders[0]
-    chosen = starts[:, 2:6].copy()
-    if is_saveable(favourite := policies[leaders[0]]):
+    chosen = starts[:, _HEAT : _HEAT + _FINAL].copy()
+    if (favourite := policies[leaders[0]]).frozen:
         # A fixed law may fail from rare starts. It is cheap to find its worst, and to hold the final there.
-        worst = trial(problem, favourite, params, starts, steps, seed).returns.argsort()[:2]
-        chosen[:, :2] = starts[:, worst]
-    margin = 0.015 if len(problem.survey.noise_rows) else 0.005
+        worst = trial(problem, favourite, params, starts, steps, seed).returns.argsort()[: _FINAL // 2]
+        chosen[:, : len(worst)] = starts[:, worst]
+    margin = _NOISY_MARGIN if len(problem.survey.noise_rows) else _MARGIN
     finals = {i: trial(problem, policies[i], params, chosen, steps, seed + 1).returns for i in leaders}
     return _leaders({i: np.concatenate([returns[i], finals[i]]) for i in leaders}, margin)[0]
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from abc_agents.planning.cross_entropy import FeedbackPolicy
+from abc_agents.planning.evaluation import relevant_steps, safe_step
 from abc_agents.planning.ilqr.riccati import expand, optimal_feedback
 from abc_agents.planning.mpc import Plan
-from abc_agents.planning.toolkit.scales import Scales, state_scales
-from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
+from abc_agents.planning.scales import Scales, state_scales
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
@@ -39,6 +39,15 @@ class PathOptimiser:
         changes, gains = self._regulate(state, action, relevant_steps(self.problem), _LEAST_DAMPING)
         model, offset = self.problem.model, action + changes[0]
         return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], offset[:, None])
+
+    def regulator(self, state: np.ndarray, effort: float) -> FeedbackPolicy:
+        """LQR towards a state, whatever the rewards. A typical error costs 1, a full action `effort`."""
+        model, middle = self.problem.model, (self._low + self._high) / 2
+        here = expand(self.problem, self.params, self._scales, np.array([state, state]), middle.T)
+        here.room[0], here.room[1], here.drift[:], here.slope[:] = -np.inf, np.inf, 0.0, 0.0
+        here.curvature[:] = np.diag(np.repeat([1.0, effort], [len(state), len(middle)]))
+        _, gains = optimal_feedback(here.repeated(relevant_steps(self.problem)), 1.0, 0.0)
+        return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], middle)
 
     def stay(self, state: np.ndarray, earlier: Plan) -> Plan | None:
         """If an earlier path has come to rest and `state` is still close to it, a path that stays there."""

@@ -7,20 +7,30 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.core import Planner
 from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.ilqr.paths import PathOptimiser
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver
-from abc_agents.planning.planner import need_settable_state
+from abc_agents.planning.requirements import NeedsState
+from abc_agents.planning.scenarios import start_states
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
-from abc_agents.planning.toolkit.cases import start_states
+from abc_agents.simulation.budgets import within
 from abc_agents.simulation.problem import Problem
+from abc_envs.spaces import size
+
+_ITERATION_SECONDS = 1e-3  # nominal, of the planner's own arithmetic in an iteration
+
+
+class _NeedsBox(NeedsState):
+    def check(self, problem: Problem) -> None:
+        super().check(problem)
+        if not isinstance(problem.model.action_space, spaces.Box):
+            raise ValueError(f"LQR planners need a Box of actions, not {problem.model.action_space}.")
 
 
 @saveable
 @dataclass(frozen=True)
-class ILQRPlanner:
+class ILQRPlanner(_NeedsBox):
     """Optimises a path for the most typical draw, and follows it with feedback.
 
     Attributes:
@@ -34,26 +44,24 @@ class ILQRPlanner:
     iterations: int = 32
     explore: bool = True
 
-    def check(self, problem: Problem) -> None:
-        _check(self, problem)
-
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> PlanFollower:
         paths = PathOptimiser(problem, params, self.lookahead)
         explorers: list[Solver] = []
         if self.explore:
+            share = budget and budget // 4  # most of it is for the paths
             explorers = [
-                ShootingPlanner(paths.steps, generations=8, cases=1).solver(problem, params, quick),
-                SearchPlanner(1500, 2 * paths.steps).solver(problem, params, quick),
+                ShootingPlanner(paths.steps, generations=8, cases=1).solver(problem, params, share),
+                SearchPlanner(1500, 2 * paths.steps).solver(problem, params, share),
             ]
-        iterations = self.iterations // (4 if quick else 1)
+        iterations = _iterations(paths, self.iterations, budget)
         return PlanFollower(problem, params, partial(_solve, paths, explorers, iterations), rng)
 
 
 @saveable
 @dataclass(frozen=True)
-class LQRPlanner:
+class LQRPlanner(_NeedsBox):
     """One linear law, optimal near the state where an optimised path comes to rest.
 
     It is exact for a linear system with quadratic costs whose actions stay within their limits.
@@ -66,23 +74,20 @@ class LQRPlanner:
     lookahead: int = 200
     iterations: int = 16
 
-    def check(self, problem: Problem) -> None:
-        _check(self, problem)
-
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> FeedbackPolicy:
         paths = PathOptimiser(problem, params, self.lookahead)
         start = start_states(problem, paths.params, 1, rng)[:, 0]
-        path = paths.improve(paths.hold(start), self.iterations // (4 if quick else 1))
+        path = paths.improve(paths.hold(start), _iterations(paths, self.iterations, budget))
         rest = len(path.actions) * 2 // 3
         return paths.law(path.states[rest], path.actions[rest])
 
 
-def _check(planner: Planner, problem: Problem) -> None:
-    need_settable_state(planner, problem)
-    if not isinstance(problem.model.action_space, spaces.Box):
-        raise ValueError(f"LQR planners need a Box of actions, not {problem.model.action_space}.")
+def _iterations(paths: PathOptimiser, most: int, budget: int | None) -> int:
+    model = paths.problem.model
+    differences = paths.steps * 2 * (model.state_size + size(model.action_space))
+    return within(budget, most * (differences + paths.problem.steps_in(_ITERATION_SECONDS)), most)[0]
 
 
 def _solve(

@@ -7,10 +7,11 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+from gymnasium import spaces
 
-from abc_agents.planning.toolkit.scales import Scales
-from abc_agents.planning.toolkit.stepping import ruin, safe_step
+from abc_agents.planning.scales import Scales
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import checked
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds
 
@@ -42,7 +43,8 @@ def expand(
     low, high = (bound[:, 0] for bound in action_bounds(model.action_space))
     units = np.concatenate([scales.typical, np.where(high > low, (high - low) / 2, 1.0)])
     # A clock is never nudged: no action can change it, and rewards often jump with it.
-    nudges = np.diag(_NUDGE * units * np.concatenate([scales.moved, high > low]))
+    shares = np.repeat([_NUDGE, 1.0 if isinstance(model.action_space, spaces.Discrete) else _NUDGE], [n, m])
+    nudges = np.diag(shares * units * np.concatenate([scales.moved, high > low]))
     # Models clip their actions, so derivatives are taken just inside the limits.
     margin = np.diag(nudges)[n:]
     inside = np.clip(actions, low + margin, high - margin)
@@ -51,15 +53,14 @@ def expand(
 
     def probe(times: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = (points[:, times, None] + offsets[:, None]).reshape(n + m, -1)
-        after, rewards, _ = safe_step(problem, z[:n], z[n:], params)
-        rewards = np.where(rewards == ruin(problem), np.nan, rewards)
+        after, rewards, _ = checked(model.step(z[:n], z[n:], params))
         after = np.where(np.isnan(rewards), np.nan, after)
         return after.reshape(n, len(times), -1), -rewards.reshape(len(times), -1)
 
     after, costs = probe(np.arange(steps), np.hstack([nudges, -nudges, np.zeros((n + m, 1))]))
     up, down, centre = slice(0, n + m), slice(n + m, -1), costs[:, -1:]
     dynamics = wrap_angles(after[:, :, up] - after[:, :, down], model.periodic).transpose(1, 0, 2)
-    dynamics = dynamics / (2 * _NUDGE * units[:n, None])
+    dynamics = dynamics / (2 * shares * units[:n, None])
     drift = wrap_angles(after[:, :, -1] - states[1:].T, model.periodic).T / units[:n]
     slope = (costs[:, up] - costs[:, down]) / (2 * _NUDGE)
     # Where a nudge breaks the model, nothing is known, and the forward pass has to find the way.

@@ -10,25 +10,29 @@ from functools import partial
 import numpy as np
 
 from abc_agents.codec import saveable
-from abc_agents.planning.planner import need_settable_state
+from abc_agents.planning.evaluation import relevant_steps, safe_step, trial
+from abc_agents.planning.requirements import NeedsState
+from abc_agents.planning.scenarios import action_menu, quadrature, start_states
 from abc_agents.planning.search import scout
-from abc_agents.planning.toolkit.cases import action_menu, quadrature, start_states
-from abc_agents.planning.toolkit.cells import Thinner
-from abc_agents.planning.toolkit.stepping import relevant_steps, safe_step
-from abc_agents.planning.toolkit.trials import trial
+from abc_agents.planning.thinning import Thinner
 from abc_agents.planning.value_iteration.lattice import Lattice, place_nodes
 from abc_agents.planning.value_iteration.values import GridPolicy, iterate_values, menu_levels
+from abc_agents.simulation.budgets import within
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import size
 
 _BACKUPS_PER_NODE = 32  # actions times cases; a model that needs more gets fewer nodes
+_CASES, _CASES_ON_A_LINE = 8, 32  # of noise and draws; one variable needs few nodes, which leaves room
+_SWEEP_SECONDS = 1e-6  # nominal, of value iteration for each node
+_SCOUTS = 4
+_ROUGH_GRIDS = 0.05, 0.15  # their shares of the nodes
 
 
 @saveable
 @dataclass(frozen=True)
-class GridPlanner:
+class GridPlanner(NeedsState):
     """Value iteration with interpolation. It averages over noise and over the draws.
 
     Attributes:
@@ -42,7 +46,7 @@ class GridPlanner:
 
     def check(self, problem: Problem) -> None:
         model = problem.model
-        need_settable_state(self, problem)
+        super().check(problem)
         if model.state_size > 3 or size(model.action_space) > 2:
             raise ValueError(
                 "The grid planner handles up to 3 state variables and 2 action entries, "
@@ -50,34 +54,33 @@ class GridPlanner:
             )
 
     def plan(
-        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, quick: bool = False
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> GridPolicy:
         steps, seed = relevant_steps(problem), int(rng.integers(2**32))
         explored = _explore(problem, params, rng)
-        cases = quadrature(problem, params, 32 if problem.model.state_size == 1 else 4 if quick else 8, rng)
-        per_node = (
-            action_menu(problem.model.action_space, menu_levels(problem)).shape[1] * cases.params.shape[1]
-        )
-        nodes = self.nodes * min(1.0, _BACKUPS_PER_NODE / per_node)
+        model = problem.model
+        cases = quadrature(problem, params, _CASES_ON_A_LINE if model.state_size == 1 else _CASES, rng)
+        per_node = action_menu(model.action_space, menu_levels(problem)).shape[1] * cases.params.shape[1]
+        most = int(self.nodes * min(1.0, _BACKUPS_PER_NODE / per_node))
+        cost = most * per_node + problem.steps_in(self.nodes * _SWEEP_SECONDS)
+        (nodes,), (scouts,) = within(budget, cost, most), within(budget, cost, _SCOUTS)
         starts = start_states(problem, params, 64, rng)
-        paths = scout(problem, params, starts[:, : 2 if quick else 4], rng) if self.guided else []
+        paths = scout(problem, params, starts[:, :scouts], rng) if self.guided else []
         guide = [(np.vstack([path.states[: path.trusted + 1] for path in paths]).T, 1.5)] if paths else []
         focus = [(np.hstack(explored[:8]), 0.5), *guide]
 
-        def solve(share: float, sweeps: int) -> list[GridPolicy]:
-            return list(
-                iterate_values(problem, _lattice(problem, share * nodes, explored, focus), cases, sweeps)
-            )
+        def solve(count: float, sweeps: int) -> list[GridPolicy]:
+            return list(iterate_values(problem, _lattice(problem, count, explored, focus), cases, sweeps))
 
         # A policy has no clock, and the farthest-sighted may dawdle past the step limit. So rough ones
         # look half the steps ahead, and the final one is chosen by trial, with a little time in hand.
         play = partial(trial, problem, params=params, starts=starts, steps=steps - steps // 8, seed=seed)
         half = (steps + 1) // 2
-        for share in (0.05,) if quick else (0.05, 0.15):
-            focus = [(play(policy=solve(share, half)[-1]).visited, 2.0), *guide]
-        if quick:
-            return solve(0.1, half)[-1]
-        return max(reversed(solve(1.0, steps)), key=lambda policy: play(policy=policy).returns.mean())
+        for count in (share * most for share in _ROUGH_GRIDS if 2 * share * most <= nodes):
+            focus = [(play(policy=solve(count, half)[-1]).visited, 2.0), *guide]
+        if nodes < most / 2:  # itself a rough one
+            return solve(nodes, half)[-1]
+        return max(reversed(solve(nodes, steps)), key=lambda policy: play(policy=policy).returns.mean())
 
 
 def _explore(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:

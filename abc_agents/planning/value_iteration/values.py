@@ -2,24 +2,24 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numba
 import numpy as np
 from gymnasium import spaces
 
 from abc_agents.codec import saveable
-from abc_agents.core import Reads
-from abc_agents.planning.toolkit.cases import Quadrature, action_menu
-from abc_agents.planning.toolkit.stepping import RUNAWAY, safe_step
+from abc_agents.planning.evaluation import safe_step
+from abc_agents.planning.scenarios import Quadrature, action_menu
 from abc_agents.planning.value_iteration.lattice import Lattice
+from abc_agents.simulation.policy import Law
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import RUNAWAY
 from abc_envs.spaces import size
 
 
 @saveable
 @dataclass(frozen=True, eq=False)
-class GridPolicy:
+class GridPolicy(Law):
     """Takes the action whose interpolated value is highest.
 
     Attributes:
@@ -33,9 +33,8 @@ class GridPolicy:
     advantages: np.ndarray
     menu: np.ndarray
     levels: int
-    reads: ClassVar[Reads] = "states"
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def choose(self, inputs: np.ndarray) -> np.ndarray:
         actions = np.empty((len(self.menu), inputs.shape[1]))
         _choose(self.lattice.interpolate(self.advantages, inputs), self.menu, self.levels, actions)
         return actions

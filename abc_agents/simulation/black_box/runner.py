@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abc_agents.core import Policy
+from abc_agents.core import Context, Memory, Policy
 from abc_agents.simulation.black_box.access import Access
 from abc_agents.simulation.black_box.draws import DictatedDraws
 from abc_envs.black_box import EnvSimulator
@@ -116,12 +116,12 @@ class Runner:
         rng, terminated = np.random.default_rng([seed, 1]), False
         seen, actions = [np.array(env.reset(seed=seed)[0], dtype=float).ravel()], []
         rewards: list[float] = []
+        memory: Memory = ()
         while len(rewards) < steps and not terminated:
-            actions.append(policy.act(seen[-1][:, None], rng))
+            action, memory = policy.act(seen[-1][:, None], memory, Context(len(rewards)), rng)
+            actions.append(action)
             try:
-                observation, reward, terminated, _, _ = env.step(
-                    to_env_actions(env.action_space, actions[-1])[0]
-                )
+                observation, reward, terminated, _, _ = env.step(to_env_actions(env.action_space, action)[0])
             except _BREAKDOWNS:
                 observation, reward = seen[-1], np.nan
             seen.append(np.array(observation, dtype=float).ravel())

@@ -7,10 +7,9 @@ import numpy as np
 from gymnasium import spaces
 from scipy.special import ndtri
 
-from abc_agents.planning.toolkit.stepping import safe_step
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import in_turn, wrap_angles
-from abc_envs.spaces import ActionSpace, action_bounds, random_actions
+from abc_agents.simulation.rows import in_turn
+from abc_envs.spaces import ActionSpace, action_bounds
 
 
 class Scenarios(NamedTuple):
@@ -59,29 +58,6 @@ def quadrature(problem: Problem, params: np.ndarray, count: int, rng: np.random.
     weights /= weights.sum()
     draws[rows] = wide / np.sqrt(wide**2 @ weights)[:, None]
     return Quadrature(params, draws, weights)
-
-
-def distinct_draws(problem: Problem, params: np.ndarray) -> np.ndarray:
-    """The draws worth planning for, led by the one that predicts most like their average.
-
-    The mean of the draws may lead too. If all predict the same to a thousandth, only the first is kept.
-    """
-    if params.shape[1] == 1:
-        return params
-    params = np.hstack([params, params[:, :1] + (params - params[:, :1]).mean(axis=1, keepdims=True)])
-    draws, probes = params.shape[1], problem.survey.states[:, :64]
-    actions = random_actions(problem.model.action_space, probes.shape[1], np.random.default_rng(0))
-    states = np.repeat(probes, draws, axis=1)
-    after, rewards, _ = safe_step(problem, states, np.repeat(actions, draws, axis=1), params)
-    changes = np.vstack([wrap_angles(after - states, problem.model.periodic), rewards])
-    changes = changes.reshape(len(changes), -1, draws)
-    average = changes[:, :, :-1].mean(axis=2, keepdims=True)
-    sizes = np.abs(changes).mean(axis=1).mean(axis=1, keepdims=True) + 1e-300
-    errors = (np.abs(changes - average).mean(axis=1) / sizes).max(axis=0)
-    if errors[:-1].max() <= 1e-3:
-        return params[:, :1]
-    leader = errors.argmin()
-    return params[:, [leader, *(draw for draw in range(draws - 1) if draw != leader)]]
 
 
 def start_states(problem: Problem, params: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abc_agents.planning.toolkit.stepping import ruin, safe_step
+from abc_agents.planning.evaluation import ruin, safe_step
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import in_turn, wrap_angles
 from abc_envs.compiled import Outcome

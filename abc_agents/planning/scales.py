@@ -4,11 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abc_agents.planning.toolkit.cases import start_states
-from abc_agents.planning.toolkit.stepping import RUNAWAY
+from abc_agents.planning.scenarios import start_states
+from abc_agents.simulation.budgets import affordable
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import RUNAWAY
 from abc_agents.simulation.rows import spread, wrap_angles
 from abc_envs.spaces import random_actions
+
+_FEWEST_PAIRS, _PAIRS, _SHORT_RUN = 8, 64, 16
+_HEADROOM = 3.0  # how much farther than in a short run a controlled state may range
+_NOISE_DRAWS = 32
 
 
 class Scales(NamedTuple):
@@ -21,15 +26,15 @@ class Scales(NamedTuple):
 def state_scales(problem: Problem, params: np.ndarray) -> Scales:
     """The survey's scales, capped by short runs, because an unstable system inflates them without limit."""
     model, survey, rng = problem.model, problem.survey, np.random.default_rng(0)
-    pairs = 8 if model.slow else 64
+    pairs = affordable(model, 4 * _SHORT_RUN, _FEWEST_PAIRS, _PAIRS)
     starts = np.hstack([start_states(problem, params, pairs, rng), survey.states[:, :pairs]])
     n = 2 * starts.shape[1]  # each start repeats, with other actions and noise
-    actions = np.tile(random_actions(model.action_space, n, rng), (16, 1, 1))
-    noise = rng.standard_normal((16, model.noise_size, n))
+    actions = np.tile(random_actions(model.action_space, n, rng), (_SHORT_RUN, 1, 1))
+    noise = rng.standard_normal((_SHORT_RUN, model.noise_size, n))
     ends = model.rollout(starts, actions, params[:, :1], noise).states
     ends = np.where(np.abs(ends) < RUNAWAY, ends, np.tile(starts, 2))
     early = np.hstack([starts[:, :pairs], ends[:, :pairs]])
-    typical = np.minimum(survey.state_scale, 3.0 * spread(early))
+    typical = np.minimum(survey.state_scale, _HEADROOM * spread(early))
     return Scales(typical, (ends[:, : n // 2] != ends[:, n // 2 :]).any(axis=1))
 
 
@@ -40,6 +45,6 @@ def noise_spread(problem: Problem, params: np.ndarray, steps: int) -> np.ndarray
         return np.zeros(model.state_size)
     start = start_states(problem, params, 1, rng)
     actions = random_actions(model.action_space, steps, rng).T[:, :, None]
-    noise = rng.standard_normal((steps, model.noise_size, 32))
+    noise = rng.standard_normal((steps, model.noise_size, _NOISE_DRAWS))
     ends = model.rollout(start, actions, params[:, :1], noise).states
     return np.nan_to_num(wrap_angles(ends - ends[:, :1], model.periodic).std(axis=1))

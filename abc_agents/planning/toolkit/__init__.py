@@ -1,1 +1,0 @@
-"""What planners share: cases to plan for, a model's scales and payoffs, safe steps and trials."""
