@@ -9,10 +9,9 @@ from abc_agents.inference.abc.distances import euclidean, learned
 from abc_agents.inference.abc.experiment import MISFIT, Experiment, Settings
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles
-from abc_agents.simulation.budgets import affordable
 from abc_agents.simulation.problem import Problem
 
-_FIRST_BATCH = 16, 256  # the fewest and the most candidates, where the search may stop early
+_FIRST_BATCH = 16  # candidates, where the search may stop early
 
 
 @saveable
@@ -51,8 +50,7 @@ class Rejection(Settings):
     ) -> Particles:
         """The accepted models, equally weighted."""
         experiment = Experiment(self, problem, history, rng, budget)
-        first = affordable(problem.model, sum(map(len, history)), *_FIRST_BATCH)
-        scores, summaries = self._candidates(experiment, rng, first)
+        scores, summaries = self._candidates(experiment, rng)
         warnings, tolerance = [], self.tolerance
         if tolerance is None:
             distances, _, misfit = learned(scores, summaries, experiment.observed)
@@ -72,12 +70,10 @@ class Rejection(Settings):
             accepted = accepted[: self.stop_after]
         return experiment.particles(scores[:, accepted], np.ones(len(accepted)), tolerance, warnings)
 
-    def _candidates(
-        self, experiment: Experiment, rng: np.random.Generator, first: int
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _candidates(self, experiment: Experiment, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Scores and statistics, in batches that double until the stopping condition or the budget."""
         batches, wanted = [], self.stop_after or np.inf
-        size = experiment.budget if self.stop_after is None else first
+        size = experiment.budget if self.stop_after is None else _FIRST_BATCH
         while wanted > 0 and (size := min(size, experiment.budget - experiment.simulations)):
             batches.append(experiment.run(rng.standard_normal((experiment.dimension, size))))
             distances = euclidean(batches[-1][1], experiment.observed)
