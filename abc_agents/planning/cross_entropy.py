@@ -8,7 +8,6 @@ from typing import ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
 from abc_agents.core import Context, Memory, Reads
 from abc_agents.planning.evaluation import relevant_steps, ruin
 from abc_agents.planning.requirements import NeedsState
@@ -30,7 +29,6 @@ _KEPT_SPREAD, _FRESH_SPREAD = 0.9, 0.3  # a small elite spans few directions, so
 _TIES = 3  # generations in which the best laws earn the same, after which more would not help
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class FeedbackPolicy(Law):
     """The action `offset + gains @ (state - centre)`, rounded and clipped into the action space."""
@@ -50,7 +48,6 @@ class FeedbackPolicy(Law):
         return action_bounds(self.action_space)
 
 
-@saveable
 @dataclass(frozen=True)
 class FeedbackPlanner(NeedsState):
     """Tunes a linear law on whole episodes, with noise added to what it sees so that it keeps a margin.

@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from abc_agents.codec import saveable
 from abc_agents.core import Policy, Reads
 from abc_agents.simulation.budgets import affordable
 from abc_agents.simulation.policy import Law, RandomPolicy
@@ -24,7 +23,6 @@ _PAIRS, _STEPS = 12, 150  # of episodes to demonstrate, and in each
 _SMALLEST_LEAF = 3
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class TreePolicy(Law):
     """A decision tree on observations, with a row for each node and the root first.

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from abc_agents.codec import saveable
 from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.evaluation import relevant_steps, trial
 from abc_agents.planning.ilqr.paths import PathOptimiser
@@ -15,7 +14,6 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class HandoverPolicy(Law):
     """`near` where each state variable is within `reach`, (state size, 1), of its centre; else `far`."""

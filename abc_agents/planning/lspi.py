@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
 from abc_agents.planning.discretisation import Corners, check_counts, check_grid, checked_box, state_box
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.simulation.budgets import within
@@ -34,7 +33,6 @@ class Transitions(NamedTuple):
     terminated: np.ndarray  # (n,)
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class GaussianGrid:
     """A constant, and a Gaussian at the centre of each cell of a box, with σ half the cell's width.
@@ -73,7 +71,6 @@ class GaussianGrid:
         return np.concatenate([(weights @ self.features(states[:, c])).argmax(axis=0) for c in chunks])
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class LSPIPolicy(Law):
     """Greedy in Q(s, a) = weights[a] · ψ(s)."""
@@ -86,7 +83,6 @@ class LSPIPolicy(Law):
         return self.basis.greedy(self.weights, inputs)[None] + float(self.first_action)
 
 
-@saveable
 @dataclass(frozen=True)
 class LSPI(NeedsState):
     """Policy iteration on random play, simulated (`plan`) or real (`fit`). The defaults are the paper's.

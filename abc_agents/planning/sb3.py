@@ -12,7 +12,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
 from abc_agents.core import Context, Policy, Reads
 from abc_agents.simulation.budgets import within
 from abc_agents.simulation.model import sampling_env
@@ -27,7 +26,6 @@ _TRAINING_SECONDS = 3e-4  # nominal, for each step
 _LEAST_SHARE = 100  # whatever the budget, a network is trained for one part in so many of `timesteps`
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class NetworkPolicy(Law):
     """A trained network's weights, run by NumPy.
@@ -51,7 +49,6 @@ class NetworkPolicy(Law):
         return low + (inputs + 1.0) / 2 * (high - low) if self.squashed else inputs.clip(low, high)
 
 
-@saveable
 @dataclass(frozen=True)
 class SB3Planner:
     """Trains an algorithm's "MlpPolicy". It needs only `reset` and `step` of the simulator.

@@ -8,7 +8,6 @@ from functools import partial
 
 import numpy as np
 
-from abc_agents.codec import saveable
 from abc_agents.planning.evaluation import relevant_steps, safe_step
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
 from abc_agents.planning.payoffs import payoffs
@@ -27,7 +26,6 @@ _PATIENCE = 24  # steps between searches for a goal that the last search did not
 _OVERHEAD = 3e-8  # nominal seconds of thinning for each model step
 
 
-@saveable
 @dataclass(frozen=True)
 class SearchPlanner(NeedsState):
     """Searches the most typical draw without noise, and repairs the plan when the system leaves it.

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
 from abc_agents.planning.evaluation import relevant_steps
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
 from abc_agents.planning.requirements import NeedsState
@@ -24,7 +23,6 @@ _FINEST = 0.003  # of the action's range: the smallest mutation, which is how fi
 _OVERHEAD = 3e-8  # nominal seconds of breeding for each model step
 
 
-@saveable
 @dataclass(frozen=True)
 class ShootingPlanner(NeedsState):
     """Model-predictive control by evolution, warm-started. It averages over noise and over the draws.

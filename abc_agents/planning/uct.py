@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 import numpy as np
 from numba import njit
 
-from abc_agents.codec import saveable
 from abc_agents.core import Context, Memory, Reads
 from abc_agents.planning.discretisation import Corners, check_counts, check_grid, checked_box, state_box
 from abc_agents.simulation.budgets import PERIOD, within
@@ -24,7 +23,6 @@ _LEAST_DEPTH = 200  # with no value at its leaves, a shallower search finds no g
 _VECTOR = 8  # a full vector of steps costs about as much as one step
 
 
-@saveable
 @dataclass(frozen=True)
 class UCT:
     """Monte Carlo planning at every step. The defaults are the paper's.

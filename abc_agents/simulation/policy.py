@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
 from abc_agents.core import Context, Memory, Reads
 from abc_envs.spaces import ActionSpace, random_actions
 
@@ -31,7 +30,6 @@ class Law(ABC):
         return self.choose(inputs), ()
 
 
-@saveable
 @dataclass(frozen=True)
 class RandomPolicy:
     """Uniformly random actions."""

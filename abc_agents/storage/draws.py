@@ -9,9 +9,9 @@ import numpy as np
 
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles
-from abc_agents.simulation.episodes import play
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rollout import play
 from abc_agents.storage import Tree
 from abc_envs.spaces import random_actions
 
@@ -86,6 +86,11 @@ def _answers(problem: Problem, states: np.ndarray) -> np.ndarray:
         parts += [outcome.states, outcome.rewards, outcome.terminated]
         parts += [model.observe(states, params), model.reset(params, noise[:, : len(_LEVELS)])]
     else:
-        for m in play(model, RandomPolicy(model.action_space), params, _PLAYED_STEPS, rng):
-            parts += [m.observations, m.actions, m.rewards, m.next_observations, m.terminated, m.live]
+        latest: list[np.ndarray] = []  # an episode that has ended repeats its last step
+        for steps in play(model, RandomPolicy(model.action_space), params, _PLAYED_STEPS, rng):
+            latest = [part.copy() for part in latest or steps[2:]]
+            for kept, part in zip(latest, steps[2:], strict=True):
+                kept[..., steps.labels] = part
+            live = np.isin(np.arange(len(_LEVELS)), steps.labels)
+            parts += [*latest[:-1], latest[-1] & live, live]
     return np.concatenate([np.ravel(part) for part in parts], dtype=float)

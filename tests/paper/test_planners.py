@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from abc_agents.codec import decode, encode
 from abc_agents.core import Context
 from abc_agents.planning import LSPI, UCT
 from abc_agents.planning.distillation import TreePolicy, freeze, grow_tree
@@ -14,6 +13,7 @@ from abc_agents.planning.lspi import GaussianGrid, Transitions
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import play, returns
+from abc_agents.storage.policies import read_policy, write_policy
 from abc_envs import MODELS, Simulator
 from abc_envs.compiled import Batch, SlowSimulatorWarning
 from abc_envs.scalar import uniform
@@ -132,9 +132,9 @@ def test_a_frozen_policy_is_its_own_stand_in(rng):
 
 def test_the_stand_in_for_a_search_balances_the_pole_and_can_be_saved(rng):
     problem = bundled("CartPole-v1")
-    params, blob = problem.prior.median[:, None], bytearray()
+    params = problem.prior.median[:, None]
     frozen = freeze(problem, UCT().plan(problem, params, rng, budget=200_000), params, rng)
-    loaded = decode(encode(frozen, blob), bytes(blob))
+    loaded = read_policy(write_policy(frozen), problem.model.action_space)
     assert (
         returns(play(problem.model, loaded, np.tile(params, 50), 200, rng), 50, 1.0).mean() > 120
     )  # random: 22

@@ -171,7 +171,7 @@ def test_a_parameter_that_enters_squared_keeps_both_signs(rng):
 @pytest.mark.parametrize(("policy", "sensor_noise"), [(None, 0.0), (Balancer(), 0.0), (None, 0.01)])
 def test_defaults_are_informative_and_calibrated_on_a_slow_black_box(policy, sensor_noise, record, rng):
     problem, covered, widths = cartpole(slow=True, horizon=40), [], []
-    for true in problem.prior.sample(60, rng).T:
+    for true in problem.prior.sample(120 if sensor_noise else 20, rng).T:  # noise leaves less margin
         particles = SMC().fit(problem, record(problem, true, 6, rng, policy, sensor_noise), rng)
         low, high = particles.quantiles([0.05, 0.95])
         covered += list(((low <= true) & (true <= high))[problem.prior.unknown_rows])

@@ -5,13 +5,13 @@ import numpy as np
 import pytest
 from scipy import linalg, stats
 
-from abc_agents.codec import decode, encode
 from abc_agents.core import Context
 from abc_agents.planning import AutoPlanner, ILQRPlanner
 from abc_agents.planning.evaluation import trial
 from abc_agents.planning.scenarios import start_states
 from abc_agents.simulation.comparison import distinct_draws
 from abc_agents.simulation.problem import Problem
+from abc_agents.storage.policies import read_policy, write_policy
 from abc_envs import MODELS
 from abc_envs.compiled import Batch
 from abc_envs.sigmoid.plant import Plant
@@ -177,9 +177,9 @@ def test_a_plan_does_not_depend_on_earlier_ones(budget):
 
 
 def test_a_grid_with_its_regulator_survives_saving():
-    problem, rng, blob = plants.runaway(), np.random.default_rng(0), bytearray()
+    problem, rng = plants.runaway(), np.random.default_rng(0)
     policy = AutoPlanner().plan(problem, median(problem), rng)
-    loaded = decode(encode(policy, blob), bytes(blob))
+    loaded = read_policy(write_policy(policy), problem.model.action_space)
     states = np.linspace(-4.0, 4.0, 81)[None]
     np.testing.assert_array_equal(loaded.choose(states), policy.choose(states))
 

@@ -7,7 +7,6 @@ import numpy as np
 from gymnasium import spaces
 from scipy import stats
 
-from abc_agents.codec import find_unsaved
 from abc_agents.core import Context
 from abc_agents.inference.history import Episode, History, thinned
 from abc_agents.inference.regression import explained_squares
@@ -21,10 +20,9 @@ _NEEDED = "Rejection and SMC simulate each episode under the policy that gathere
 def check_policies(history: History, space: ActionSpace) -> None:
     """Raise unless every episode can be played again."""
     for index, episode in enumerate(history):
-        if episode.policy is None or find_unsaved(episode.policy):
-            why = "is unknown" if episode.policy is None else "was code, which a saved file does not carry"
+        if episode.policy is None:
             raise ValueError(
-                f"{_NEEDED}, but the policy of episode {index} {why}. "
+                f"{_NEEDED}, but the policy of episode {index} is unknown, or was code that was not saved. "
                 "Give the episodes to a new agent with `observe(..., policy=...)`."
             )
         if isinstance(episode.policy, UsersPolicy) and _plays_otherwise(episode, episode.policy, space):

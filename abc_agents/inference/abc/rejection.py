@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from abc_agents.codec import saveable
 from abc_agents.inference.abc.distances import euclidean, learned
 from abc_agents.inference.abc.experiment import MISFIT, Experiment, Settings
 from abc_agents.inference.history import History
@@ -14,7 +13,6 @@ from abc_agents.simulation.problem import Problem
 _FIRST_BATCH = 16  # candidates, where the search may stop early
 
 
-@saveable
 @dataclass(frozen=True)
 class Rejection(Settings):
     """Draws models from the prior, and accepts those whose simulated history has ‖f(h) - f(h')‖ ≤ ε.

@@ -11,7 +11,6 @@ import numpy as np
 from gymnasium import spaces
 from numba import njit
 
-from abc_agents.codec import saveable
 from abc_agents.inference.abc.replay import recorded_steps
 from abc_agents.inference.abc.statistics import Summariser
 from abc_agents.inference.history import History
@@ -23,7 +22,6 @@ _RIDGE = 1e-3
 _USUAL = 4.0  # spreads from the real data's centre, beyond which a step is a jolt, such as an impact
 
 
-@saveable
 @dataclass(frozen=True)
 class Responses:
     """Regression coefficients, residual sizes, means and spreads, and how long episodes last.

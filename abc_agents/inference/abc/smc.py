@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from abc_agents.codec import saveable
 from abc_agents.inference.abc.distances import euclidean, learned
 from abc_agents.inference.abc.experiment import MISFIT, Experiment, Settings
 from abc_agents.inference.history import History
@@ -39,7 +38,6 @@ class _Gaussian(NamedTuple):
         return -0.5 * self.squared_radii(scores) - np.log(self.deviations).sum()
 
 
-@saveable
 @dataclass(frozen=True)
 class SMC(Settings):
     """Sequential Monte Carlo ABC with an adaptive tolerance. See `Settings` for the arguments.

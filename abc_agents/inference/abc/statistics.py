@@ -7,7 +7,6 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 from numba import njit
 
-from abc_agents.codec import saveable
 from abc_agents.inference.history import History
 from abc_agents.simulation.rollout import Steps
 from abc_envs.spaces import ActionSpace
@@ -24,7 +23,6 @@ class Statistic(Protocol):
         """The statistic of histories with as many episodes as the real `history`."""
 
 
-@saveable
 @dataclass(frozen=True)
 class Utility:
     """The U-statistic, f(h) = Σ γᵗ r_t, averaged over the episodes that have rewards.
@@ -55,7 +53,6 @@ class Utility:
         return summarise
 
 
-@saveable
 @dataclass(frozen=True)
 class Phi:
     """The Φ-statistic, f(h) = Σ γᵗ Φ φ(x_t) with a Gaussian matrix Φ, averaged over episodes.

@@ -7,7 +7,6 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
 from abc_agents.core import Planner, Policy
 from abc_agents.planning.auto.first_guess import first_guess
 from abc_agents.planning.auto.racing import race
@@ -47,7 +46,6 @@ _ROUGH_METHODS: WeakKeyDictionary[Problem, dict[int, Planner]] = WeakKeyDictiona
 """The method for each problem and budget. It depends on those alone, so keeping it is harmless."""
 
 
-@saveable
 @dataclass(frozen=True)
 class AutoPlanner:
     """Chooses among a grid, feedback laws, iterative LQR, search and shooting. It has no settings."""

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
 from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.ilqr.paths import PathOptimiser
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver
@@ -28,7 +27,6 @@ class _NeedsBox(NeedsState):
             raise ValueError(f"LQR planners need a Box of actions, not {problem.model.action_space}.")
 
 
-@saveable
 @dataclass(frozen=True)
 class ILQRPlanner(_NeedsBox):
     """Optimises a path for the most typical draw, and follows it with feedback.
@@ -59,7 +57,6 @@ class ILQRPlanner(_NeedsBox):
         return PlanFollower(problem, params, partial(_solve, paths, explorers, iterations), rng)
 
 
-@saveable
 @dataclass(frozen=True)
 class LQRPlanner(_NeedsBox):
     """One linear law, optimal near the state where an optimised path comes to rest.

@@ -5,11 +5,9 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 
-from abc_agents.codec import saveable
 from abc_agents.simulation.rows import wrap_angles
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class Lattice:
     """Nodes at every combination of some positions on each axis, numbered with the last axis fastest.

@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from abc_agents.codec import saveable
 from abc_agents.planning.evaluation import relevant_steps, safe_step, trial
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scenarios import action_menu, quadrature, start_states
@@ -30,7 +29,6 @@ _SCOUTS = 4
 _ROUGH_GRIDS = 0.05, 0.15  # their shares of the nodes
 
 
-@saveable
 @dataclass(frozen=True)
 class GridPlanner(NeedsState):
     """Value iteration with interpolation. It averages over noise and over the draws.

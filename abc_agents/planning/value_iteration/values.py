@@ -7,7 +7,6 @@ import numba
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.codec import saveable
 from abc_agents.planning.evaluation import safe_step
 from abc_agents.planning.scenarios import Quadrature, action_menu
 from abc_agents.planning.value_iteration.lattice import Lattice
@@ -17,7 +16,6 @@ from abc_agents.simulation.rollout import RUNAWAY
 from abc_envs.spaces import size
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class GridPolicy(Law):
     """Takes the action whose interpolated value is highest.
