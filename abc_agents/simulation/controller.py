@@ -172,8 +172,8 @@ class Controller:
     def _at_rest(self, memory: Memory) -> bool:
         """Whether the model expects the last observations again, as it does in a dead time."""
         model, last = self.problem.model, _Carried(*memory[:_HEAD])
-        if not last.belief.size:
-            return False
+        if not last.belief.size:  # there is no telling
+            return True
         states = last.belief.mean(axis=1)
         after = model.step(states, last.actions, self._typical).states
         now, then = (model.observe(each, self._typical).astype(np.float32) for each in (states, after))
