@@ -1,15 +1,21 @@
 """Logged data, in the forms that users hold it."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 from stable_baselines3 import DQN, SAC
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.env_util import make_vec_env
 
 from abc_agents import ABCThompson
 from abc_agents.inference.abc.policies import check_policies
-from abc_envs import SimulatorEnv
+from abc_agents.inference.recordings import read_episodes
+from abc_envs import MODELS, SimulatorEnv
+from abc_envs.compiled import Batch
 from tests.systems import SPRING, SPRING_TRUTH, record, spring_log
 
 OBSERVATIONS, ACTIONS, REWARDS, _ = (np.asarray(part, dtype=float) for part in spring_log(30))
@@ -87,17 +93,57 @@ def test_a_wrapped_around_sac_buffer_with_scaled_actions():
     assert [learner.posterior.mean()[name] for name in "gm"] == pytest.approx([14.0, 1.0], rel=1e-3)
 
 
-@pytest.mark.parametrize("compact", [False, True])
-def test_a_dqn_buffer_with_endings(compact):
+def random_buffer(env, steps, size=10_000, compact=False, timeouts=True):
     options = {
         "optimize_memory_usage": compact,
-        "replay_buffer_kwargs": {"handle_timeout_termination": False},
+        "replay_buffer_kwargs": {"handle_timeout_termination": timeouts},
     }
-    dqn = DQN("MlpPolicy", gym.make("CartPole-v1"), buffer_size=100, learning_starts=10**6, seed=0, **options)
-    learner = ABCThompson(simulator="CartPole-v1", seed=0).observe(dqn.learn(152).replay_buffer)
-    assert any(episode.terminated for episode in learner.history) != compact
+    return (
+        DQN("MlpPolicy", env, buffer_size=size, learning_starts=10**6, seed=0, **options)
+        .learn(steps)
+        .replay_buffer
+    )
+
+
+@pytest.mark.parametrize(("compact", "timeouts"), [(False, True), (False, False), (True, False)])
+def test_a_dqn_buffer_with_endings(compact, timeouts):
+    buffer = random_buffer(gym.make("CartPole-v1"), 152, 100, compact, timeouts)
+    learner = ABCThompson(simulator="CartPole-v1", seed=0).observe(buffer)
+    assert any(episode.terminated for episode in learner.history) == timeouts
     assert learner.posterior.mean()["length"] == pytest.approx(0.5, rel=1e-3)
     assert not learner.posterior.particles.diagnostics["outliers"]
+
+
+def test_time_outs_that_a_buffer_did_not_record_are_not_read_as_endings():
+    buffer = random_buffer(gym.make("MountainCar-v0", max_episode_steps=20), 100, timeouts=False)
+    prior = {"goal_position": stats.uniform(-0.6, 1.2)}
+    learner = ABCThompson(simulator="MountainCar-v0", prior=prior, seed=0).observe(buffer)
+    assert [(len(episode), episode.terminated) for episode in learner.history] == [(19, False)] * 5
+    low, high = learner.posterior.interval(0.99)["goal_position"]
+    assert low < 0.5 < high
+
+
+@pytest.mark.parametrize(("size", "expected"), [(100, [True] * 3), (30, [False, True])])
+def test_a_wrapped_buffer_has_lost_its_first_reset(size, expected):
+    buffer = random_buffer(gym.make("MountainCar-v0", max_episode_steps=20), 56, size)
+    read = partial(read_episodes, Batch(MODELS["MountainCar-v0"]), buffer, None, None, False, None)
+    assert [episode.from_reset for episode in read(from_reset=True)] == expected
+    assert not any(episode.from_reset for episode in read())
+
+
+@pytest.mark.parametrize(
+    ("task", "wrong", "space"),
+    [
+        ("Pendulum-v1", "action", gym.spaces.Box(-1, 1, (1,))),
+        ("Pendulum-v1", "action", gym.spaces.Discrete(2)),
+        ("MountainCar-v0", "action", gym.spaces.Discrete(2)),
+        ("MountainCar-v0", "observation", gym.spaces.Box(-1, 1, (3,))),
+    ],
+)
+def test_a_buffer_from_other_spaces_is_refused(task, wrong, space):
+    spaces = {"observation_space": MODELS[task].observation_space, "action_space": MODELS[task].action_space}
+    with pytest.raises(ValueError, match=f"buffer's {wrong} space .* simulator's units"):
+        ABCThompson(simulator=task).observe(ReplayBuffer(10, **spaces | {f"{wrong}_space": space}))
 
 
 @pytest.mark.parametrize(

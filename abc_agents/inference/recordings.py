@@ -1,7 +1,8 @@
 """Turns users' logs into episodes, or says what is wrong with them."""
 
 import operator
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -9,14 +10,32 @@ from gymnasium import spaces
 from abc_agents.core import Model, Policy
 from abc_agents.inference.history import Episode, History
 from abc_agents.simulation.policy import RandomPolicy, UsersPolicy
-from abc_envs.spaces import action_bounds, size
+from abc_envs.spaces import action_bounds, same_actions, size
 
 MAX_STEPS = 10_000_000
 """The longest episode accepted."""
 
+_ROUNDING = 1e-6  # of an action's range: how far float32 may leave it outside its bounds
+
+
+class _Log(NamedTuple):
+    """One episode as the user gave it, not yet checked."""
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    terminated: Any
+    from_reset: bool
+
 
 def read_episodes(
-    model: Model, observations: Any, actions: Any, rewards: Any, terminated: Any, policy: Any
+    model: Model,
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminated: Any,
+    policy: Any,
+    from_reset: bool = False,
 ) -> History:
     """Check and copy the arguments of `ABCThompson.observe`."""
     if policy is None:
@@ -27,14 +46,21 @@ def read_episodes(
         raise TypeError(
             f"`policy` must be an SB3-style model or a function of an observation, not {policy!r}."
         )
-    logs = (
-        _buffer_episodes(observations) if actions is None else [(observations, actions, rewards, terminated)]
-    )
+    logs = [_Log(observations, actions, rewards, terminated, from_reset)]
+    if actions is None:
+        _check_buffer(observations, model)
+        logs = list(_buffer_logs(observations, from_reset))
     return [episode for log in logs if len(episode := _episode(model, policy, *log))]
 
 
 def _episode(
-    model: Model, policy: Policy, observations: Any, actions: Any, rewards: Any, terminated: Any
+    model: Model,
+    policy: Policy,
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    terminated: Any,
+    from_reset: bool,
 ) -> Episode:
     """One episode from arrays, lists or pandas objects, with time running down."""
     observation_space, action_space = model.observation_space, model.action_space
@@ -54,7 +80,7 @@ def _episode(
         )
 
     low, high = action_bounds(action_space)
-    slack = 1e-6 * (high - low).T
+    slack = _ROUNDING * (high - low).T
     wrong = (actions < low.T - slack) | (actions > high.T + slack)
     if isinstance(action_space, spaces.Discrete):
         wrong |= actions % 1 != 0
@@ -69,16 +95,30 @@ def _episode(
         raise ValueError(
             f"`terminated` is true at row {flags.argmax()}. Call `observe` once for each episode."
         )
-    return Episode(observations, actions, rewards, bool(flags[-1:].any()), policy, from_reset=False)
+    return Episode(observations, actions, rewards, bool(flags[-1:].any()), policy, from_reset)
 
 
-def _buffer_episodes(buffer: Any) -> list[tuple[np.ndarray, np.ndarray, np.ndarray, bool]]:
-    """The episodes in an SB3 `ReplayBuffer`, oldest first, as arguments for `_episode`."""
+def _check_buffer(buffer: Any, model: Model) -> None:
     if not isinstance(getattr(buffer, "observations", None), np.ndarray) or not hasattr(buffer, "timeouts"):
         raise TypeError(
             "`observe` takes observations and actions, or one SB3 ReplayBuffer of array observations, "
             f"not a lone {type(buffer).__name__}."
         )
+    seen = buffer.observation_space
+    fits = {
+        "observation": isinstance(seen, spaces.Box) and seen.shape == model.observation_space.shape,
+        "action": same_actions(buffer.action_space, model.action_space),
+    }
+    for what in (what for what, fit in fits.items() if not fit):
+        theirs, ours = getattr(buffer, f"{what}_space"), getattr(model, f"{what}_space")
+        raise ValueError(
+            f"The buffer's {what} space is {theirs}, but the simulator's is {ours}. If a wrapper changed "
+            "it, give `observe` each episode as arrays, in the simulator's units."
+        )
+
+
+def _buffer_logs(buffer: Any, from_reset: bool) -> Iterator[_Log]:
+    """The episodes in an SB3 `ReplayBuffer`, oldest first."""
     compact = buffer.optimize_memory_usage  # then each next observation lies in the following slot
     slots = np.arange(buffer.pos)
     if buffer.full:
@@ -92,21 +132,25 @@ def _buffer_episodes(buffer: Any) -> list[tuple[np.ndarray, np.ndarray, np.ndarr
         actions = space.low.ravel() + 0.5 * (actions + 1.0) * (space.high - space.low).ravel()
     rewards, dones, timeouts = buffer.rewards[slots], buffer.dones[slots] != 0, buffer.timeouts[slots] != 0
 
-    episodes = []
     for env in range(buffer.n_envs if len(slots) else 0):
         ends = dones[:, env].copy()
         # A second `learn` resets the env and leaves no flag.
         jumps = after[:-1, env] != before[1:, env]
         ends[:-1] |= jumps.any(axis=tuple(range(1, jumps.ndim)))
         for steps in np.split(np.arange(len(slots)), np.flatnonzero(ends[:-1]) + 1):
-            if compact and dones[steps[-1], env]:  # the next episode's start has overwritten this end
+            # A full buffer may have lost the beginning of its oldest episode.
+            whole = not (buffer.full and steps[0] == 0)
+            # Without time-outs on record, a last step may have been an ending or not, so it is left out.
+            # That includes every compact buffer, where the next start has overwritten its observation.
+            if dones[steps[-1], env] and not buffer.handle_timeout_termination:
                 steps = steps[:-1]
             if len(steps):
                 last = steps[-1]
                 observations = np.concatenate([before[steps, env], after[last, env][None]])
                 terminated = bool(dones[last, env] and not timeouts[last, env])
-                episodes.append((observations, actions[steps, env], rewards[steps, env], terminated))
-    return episodes
+                yield _Log(
+                    observations, actions[steps, env], rewards[steps, env], terminated, from_reset and whole
+                )
 
 
 def _table(name: str, values: Any, width: int) -> np.ndarray:

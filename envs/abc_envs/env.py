@@ -16,6 +16,7 @@ Renderer = Callable[[Any, Any], np.ndarray]
 """`draw(state, params)`, giving an RGB image of shape (height, width, 3) and dtype uint8."""
 
 RENDER_FPS = 30
+_STEPS_AHEAD = 32  # of noise, since one call to NumPy costs as much as a whole step of a small system
 
 
 def env_metadata(draw: Renderer | None) -> dict[str, Any]:
@@ -116,9 +117,8 @@ class SimulatorEnv(gym.Env[np.ndarray, Any]):
         return self._draw(self.state, self.params) if self._draw and self.render_mode else None
 
     def _draw_noise(self) -> tuple[float, ...]:
-        # Drawn ahead, since one call to NumPy costs as much as a whole step of a small system.
         if (noise := next(self._noise, None)) is None:
-            self._noise = iter(self.np_random.standard_normal((32, self.simulator.noise)).tolist())
+            self._noise = iter(self.np_random.standard_normal((_STEPS_AHEAD, self.simulator.noise)).tolist())
             noise = next(self._noise)
         return tuple(noise)
 

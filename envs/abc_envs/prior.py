@@ -15,8 +15,9 @@ from scipy import stats
 from abc_envs.spaces import check_size
 
 Belief = Any
-"""A frozen `scipy.stats` distribution, or a number for a known value."""
+"""A `scipy.stats` distribution, frozen or new-style, or a number for a known value."""
 
+_LOWEST_LEVEL = 1e-12  # the quantile at zero may be infinite, or outside a discrete support
 
 Resampler = Callable[[int, np.random.Generator], np.ndarray]
 """`resample(n, rng)`, giving parameter sets of shape (parameters, n), as `Prior.sample` does."""
@@ -46,7 +47,7 @@ class Prior(Mapping[str, Belief]):
         self._beliefs = dict(beliefs)
         self.names = tuple(beliefs)
         self.unknown = tuple(name for name in self.names if not isinstance(beliefs[name], Real))
-        self.discrete = tuple(name for name in self.unknown if hasattr(beliefs[name], "pmf"))
+        self.discrete = tuple(name for name in self.unknown if _is_discrete(beliefs[name]))
         self.unknown_rows = np.array([self.names.index(name) for name in self.unknown], dtype=int)
 
     def __getitem__(self, name: str) -> Belief:
@@ -79,19 +80,29 @@ class Prior(Mapping[str, Belief]):
         """Map points of the unit cube, (unknown, n), to full parameter sets, (parameters, n)."""
         params = np.repeat(self.median[:, None], levels.shape[1], axis=1)
         for row, name, level in zip(self.unknown_rows, self.unknown, levels, strict=True):
-            params[row] = self[name].ppf(level)
+            params[row] = _quantile_function(self[name])(level)
         return params
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draw parameter sets, shape (parameters, n)."""
-        return self.quantiles(rng.uniform(1e-12, 1.0, (len(self.unknown), n)))
+        return self.quantiles(rng.uniform(_LOWEST_LEVEL, 1.0, (len(self.unknown), n)))
+
+
+def _quantile_function(belief: Belief) -> Any:
+    return getattr(belief, "ppf", None) or getattr(belief, "icdf", None)
+
+
+def _is_discrete(belief: Belief) -> bool:
+    if hasattr(belief, "ppf"):
+        return hasattr(belief, "pmf")
+    # Every new-style distribution has a `pmf`, and SciPy does not export their base classes.
+    return any(kind.__name__ == "DiscreteDistribution" for kind in type(belief).__mro__)
 
 
 def _is_unfrozen(belief: Belief) -> bool:
-    """Whether it is a family, such as `stats.norm`, that has not been given its arguments."""
-    return bool(getattr(belief, "numargs", 0)) or belief is getattr(
-        stats, str(getattr(belief, "name", "")), None
-    )
+    """Whether it is a family, such as `stats.norm` or `stats.Normal`, without its arguments."""
+    in_scipy = getattr(stats, str(getattr(belief, "name", "")), None)
+    return isinstance(belief, type) or bool(getattr(belief, "numargs", 0)) or belief is in_scipy
 
 
 def _median(name: str, belief: Belief) -> float:
@@ -102,12 +113,12 @@ def _median(name: str, belief: Belief) -> float:
         )
     if isinstance(belief, Real):
         median: Any = float(belief)
-    elif hasattr(belief, "ppf") and not _is_unfrozen(belief):
-        median = belief.ppf(0.5)
+    elif (quantile := _quantile_function(belief)) and not _is_unfrozen(belief):
+        median = quantile(0.5)
     else:
         raise TypeError(
             f"The prior of {name!r} must be a number or a frozen scipy.stats distribution, "
-            f"such as scipy.stats.loguniform(0.5, 2), not {belief!r}."
+            f"such as scipy.stats.loguniform(0.5, 2) or scipy.stats.Normal(mu=1, sigma=0.1), not {belief!r}."
         )
     if np.ndim(median) != 0 or not math.isfinite(median):
         raise ValueError(

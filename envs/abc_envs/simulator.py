@@ -27,7 +27,7 @@ class Simulator:
         reset: `reset(params, noise) -> state`.
         observe: `observe(state, params) -> observation`, without sensor noise, which the agents
             estimate. By default the state is observed.
-        prior: For each parameter, a frozen `scipy.stats` distribution, or a number if it is known.
+        prior: For each parameter, a `scipy.stats` distribution, or a number if it is known.
         observation_space: A Box.
         action_space: A Discrete, or a bounded Box.
         noise: How many draws `step` and `reset` each receive.
@@ -98,4 +98,11 @@ class Simulator:
 
 @cache
 def _params_type(names: tuple[str, ...]) -> Any:
-    return namedtuple("Params", names)
+    def reduce(params: Any) -> tuple[Any, ...]:  # pickle cannot import a type that is made here
+        return _params, (names, tuple(params))
+
+    return type("Params", (namedtuple("Params", names),), {"__slots__": (), "__reduce__": reduce})
+
+
+def _params(names: tuple[str, ...], values: tuple[float, ...]) -> Any:
+    return _params_type(names)._make(values)

@@ -15,6 +15,7 @@ MAX_SIZE = 1000
 longer tuples, and the filter's work grows with the cube of the state."""
 
 MAX_CHOICES = 10_000
+"""The most discrete actions. Planners try each of them in every state."""
 
 
 def check_size(what: str, count: int, limit: int = MAX_SIZE) -> None:
@@ -43,6 +44,13 @@ def action_bounds(space: ActionSpace) -> tuple[np.ndarray, np.ndarray]:
     if isinstance(space, spaces.Discrete):
         return np.full((1, 1), float(space.start)), np.full((1, 1), float(space.start + space.n - 1))
     return space.low.reshape(-1, 1).astype(float), space.high.reshape(-1, 1).astype(float)
+
+
+def same_actions(first: spaces.Space, second: ActionSpace) -> bool:
+    """Whether two spaces hold the same actions, whatever their dtypes."""
+    if not isinstance(first, spaces.Discrete if isinstance(second, spaces.Discrete) else spaces.Box):
+        return False
+    return first.shape == second.shape and np.allclose(action_bounds(first), action_bounds(second))
 
 
 def random_actions(space: ActionSpace, n: int, rng: np.random.Generator) -> np.ndarray:

@@ -11,6 +11,14 @@ from gymnasium import spaces
 from abc_envs.simulator import Simulator
 from abc_envs.spaces import action_bounds, check_size, size
 
+BREAKDOWNS = ArithmeticError, ValueError, IndexError
+"""How Python reports a state that the equations do not cover, such as one beyond the end of a table."""
+
+DRAWS_TRIED = 32
+"""A simulator that breaks down under this many draws from the prior is taken to be broken under all."""
+
+_DRAW = 0.25  # ordinary, but not zero, which a formula may divide by
+
 
 class SimulatorError(ValueError):
     """A simulator's functions break their contract."""
@@ -33,17 +41,15 @@ def trial_step(simulator: Simulator) -> Arguments:
     try:
         return _trial(simulator, simulator.params())
     except SimulatorError as error:
-        if isinstance(
-            error.__cause__, ArithmeticError | ValueError
-        ):  # it may be sound under other parameters
-            for values in simulator.prior.sample(32, np.random.default_rng(0)).T:
+        if isinstance(error.__cause__, BREAKDOWNS):  # it may be sound under other parameters
+            for values in simulator.prior.sample(DRAWS_TRIED, np.random.default_rng(0)).T:
                 with suppress(SimulatorError):
                     return _trial(simulator, simulator.params()._make(values.tolist()))
         raise
 
 
 def _trial(simulator: Simulator, params: Any) -> Arguments:
-    noise = (0.25,) * simulator.noise
+    noise = (_DRAW,) * simulator.noise
     highest = action_bounds(simulator.action_space)[1][:, 0].tolist()
     action = int(highest[0]) if isinstance(simulator.action_space, spaces.Discrete) else tuple(highest)
 

@@ -51,6 +51,7 @@ class SimulatorVectorEnv(VectorEnv):
         self._batch, self._draw = Batch(simulator), draw
         self._limit = max_episode_steps or np.iinfo(np.int32).max
         self._sensor_noise = sensor_noise if np.any(sensor_noise) else None
+        self._sensor_errors = np.zeros((num_envs, *self.single_observation_space.shape))
         self._resample = simulator.prior.sample if resample is True else resample
         self._chosen = choose_params(simulator, defaults or {}, prior_seed, params)
         self._redrawn_rows = np.flatnonzero([name not in params for name in simulator.prior])
@@ -63,13 +64,15 @@ class SimulatorVectorEnv(VectorEnv):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Start every env anew, or only those where `options["reset_mask"]` is true."""
         from abc_envs.compiled.normals import Normals
 
+        envs = self._masked((options or {}).get("reset_mask"))  # left there, for wrappers to read
         super().reset(seed=seed)
         self._normals = Normals(self.np_random)
-        self._restart(np.arange(self.num_envs))
-        self._finished = np.arange(0)
-        return self._observe(), {}
+        self._restart(envs)
+        self._finished = np.setdiff1d(self._finished, envs, assume_unique=True)
+        return self._observe(envs), {}
 
     def step(self, actions: Any) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         if self._normals is None:
@@ -92,6 +95,19 @@ class SimulatorVectorEnv(VectorEnv):
         return tuple(
             self._draw(s, self._chosen._make(p)) for s, p in zip(self.states.T, params.T, strict=True)
         )
+
+    def _masked(self, mask: Any) -> np.ndarray:
+        if mask is None:
+            return np.arange(self.num_envs)
+        if not isinstance(mask, np.ndarray) or mask.dtype != bool:
+            raise TypeError(f"`options['reset_mask']` must be a NumPy array of bools, not {mask!r}.")
+        if mask.shape != (self.num_envs,) or not mask.any():
+            raise ValueError(
+                f"`options['reset_mask']` needs shape ({self.num_envs},) and at least one True, not {mask!r}."
+            )
+        if self._normals is None and not mask.all():
+            raise ResetNeeded("Reset every env before resetting some.")
+        return np.flatnonzero(mask)
 
     def _columns(self, actions: np.ndarray) -> np.ndarray:
         space = self.single_action_space
@@ -116,9 +132,12 @@ class SimulatorVectorEnv(VectorEnv):
         self.states[:, envs] = self._batch.reset(params, self._noise(len(envs)))
         self._steps[envs] = 0
 
-    def _observe(self) -> np.ndarray:
+    def _observe(self, fresh: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Envs that are not `fresh` keep their last sensor error."""
         space: Any = self.observation_space
         seen = self._batch.observe(self.states, self.params).T.astype(space.dtype).reshape(space.shape)
         if self._sensor_noise is not None:
-            seen += self._sensor_noise * self.np_random.standard_normal(space.shape)
+            errors = self._sensor_errors
+            errors[fresh] = self._sensor_noise * self.np_random.standard_normal(errors[fresh].shape)
+            seen += errors
         return seen

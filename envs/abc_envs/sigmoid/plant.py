@@ -1,6 +1,7 @@
 """The sigmoid plant, (o, q) <- f(mu (a, o, q)), and a simulator of it. f(x) = 2 / (1 + exp(-x)) - 1."""
 
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -11,6 +12,9 @@ from scipy import stats
 from abc_envs.prior import around
 from abc_envs.scalar import uniform
 from abc_envs.simulator import Simulator
+
+# The paper leaves both open. They are part of what an `instance` means, so they cannot change in v0.
+_WEIGHT_SCALE, _TARGET_RANGE = 0.5, 0.5
 
 
 def sigmoid(x: np.ndarray) -> np.ndarray:
@@ -56,8 +60,8 @@ class Plant:
         # A stream of its own, so that an agent or a reset seeded with the same number knows nothing of it.
         rng = np.random.default_rng(np.random.SeedSequence(instance, spawn_key=tuple(b"plant")))
         state_size = observation_size + hidden_size
-        mu = rng.normal(0.0, 0.5, (state_size, action_size + state_size))
-        return cls(mu, rng.uniform(-0.5, 0.5, observation_size), float(noise))
+        mu = rng.normal(0.0, _WEIGHT_SCALE, (state_size, action_size + state_size))
+        return cls(mu, rng.uniform(-_TARGET_RANGE, _TARGET_RANGE, observation_size), float(noise))
 
     @property
     def action_size(self) -> int:
@@ -74,34 +78,37 @@ class Plant:
 
     def simulator(self) -> Simulator:
         """A model that is given mu, but neither the target nor the gain on the action."""
-        mu, noise_scale, state_size, seen = self.mu, self.noise, len(self.mu), len(self.target)
-
-        def step(state: np.ndarray, action: Any, params: Any, noise: Any) -> tuple[np.ndarray, float, bool]:
-            state = advance(mu, state, np.array(action), params[0])
-            error = state[:seen] - np.array(params[1:])
-            return state, noise_scale * noise[0] - error.dot(error) / seen, False
-
-        def reset(params: Any, noise: Any) -> np.ndarray:
-            return np.array([uniform(draw, -1.0, 1.0) for draw in noise])
-
-        def observe(state: np.ndarray, params: Any) -> np.ndarray:
-            return state[:seen]
-
-        anywhere = stats.uniform(-0.5, 1.0)
+        seen, anywhere = len(self.target), stats.uniform(-_TARGET_RANGE, 2 * _TARGET_RANGE)
         return Simulator(
-            step,
-            reset,
-            observe=observe,
+            partial(_step, self.mu, self.noise),
+            _reset,
+            observe=_observe,
             prior={name: around(1.0) if name == "gain" else anywhere for name in self.true_params},
             observation_space=unit_box(seen),
             action_space=unit_box(self.action_size),
-            noise=state_size,
+            noise=len(self.mu),
         )
 
 
 def advance(mu: np.ndarray, state: np.ndarray, action: np.ndarray, gain: float = 1.0) -> np.ndarray:
     """The next state. A last axis on `state` and `action` runs many plants at once."""
     return sigmoid(mu.dot(np.concatenate((gain * np.minimum(np.maximum(action, -1.0), 1.0), state))))
+
+
+def _step(
+    mu: np.ndarray, noise_scale: float, state: np.ndarray, action: Any, params: Any, noise: Any
+) -> tuple[np.ndarray, float, bool]:
+    state = advance(mu, state, np.array(action), params[0])
+    error = _observe(state, params) - np.array(params[1:])
+    return state, noise_scale * noise[0] - error.dot(error) / len(error), False
+
+
+def _reset(params: Any, noise: Any) -> np.ndarray:
+    return np.array([uniform(draw, -1.0, 1.0) for draw in noise])
+
+
+def _observe(state: np.ndarray, params: Any) -> np.ndarray:
+    return state[: len(params) - 1]  # one variable for each target, which follow the gain
 
 
 def sigmoid_simulator(instance: int = 0, **settings: Any) -> Simulator:
