@@ -7,6 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numba import njit
 
+# The optimism's scale, and the pulls left at which it sets in. Both are a fit to simulated Gaussian bandits;
+# regret is flat for a good way around them.
+_BOLDNESS, _PAYBACK_PULLS = 1.5, 12.0
+_TAIL_PARTS, _LEAST_TAIL = 3, 8  # a tail is fitted to the top third of the values, if that holds this many
+
 
 def put_row(table: np.ndarray, index: int, row: float | np.ndarray) -> np.ndarray:
     """Set a row of `table` in place, or add it to a copy if `index` is one past the last."""
@@ -54,7 +59,7 @@ class Belief(NamedTuple):
         """One guess at all the means, shape (levers,), with its spread multiplied by `temperature`."""
         levers, factors = self.shared.shape
         draws = rng.standard_normal(levers + factors)
-        return _draw(self.mean, self.own, self.shared, draws, temperature)
+        return self.mean + temperature * (self.own * draws[:levers] + self.shared @ draws[levers:])
 
     def optimism(self, pulls_left: float) -> np.ndarray:
         """What learning more about each lever is worth per pull, shape (levers,).
@@ -63,20 +68,6 @@ class Belief(NamedTuple):
         deviations that grows with the pulls left and with the share of that doubt that one pull removes.
         """
         return _optimism(*self, float(pulls_left))
-
-
-@njit(cache=True)
-def _draw(
-    mean: np.ndarray, own: np.ndarray, shared: np.ndarray, draws: np.ndarray, scale: float
-) -> np.ndarray:
-    levers, factors = shared.shape
-    guess = np.empty(levers)
-    for i in range(levers):
-        doubt = own[i] * draws[i]
-        for j in range(factors):
-            doubt += shared[i, j] * draws[levers + j]
-        guess[i] = mean[i] + scale * doubt
-    return guess
 
 
 @njit(cache=True)
@@ -89,17 +80,16 @@ def _optimism(
         for j in range(shared.shape[1]):  # doubt that moves the leader just as much changes no choice
             variance += (shared[i, j] - shared[leader, j]) ** 2
         removed = variance / (variance + noise[i])
-        # The constants are a fit to simulated Gaussian bandits; regret is flat for a good way around them.
-        bonus[i] = math.sqrt(1.5 * variance * math.log1p(left * removed / 12.0))
+        bonus[i] = math.sqrt(_BOLDNESS * variance * math.log1p(left * removed / _PAYBACK_PULLS))
     return bonus
 
 
 def upper_quantile(values: np.ndarray, deviations: float) -> float:
     """A generous estimate of the quantile that lies this many `deviations` above a normal's mean.
 
-    It fits an exponential tail to the top third of `values`, and is infinite if they are too few.
+    It fits an exponential tail to the top of `values`, and is infinite if they are too few.
     """
-    if (top := len(values) // 3) < 8:
+    if (top := len(values) // _TAIL_PARTS) < _LEAST_TAIL:
         return math.inf
     threshold, *above = np.sort(values)[-top - 1 :].tolist()
     share = 0.5 * math.erfc(deviations / math.sqrt(2.0))

@@ -12,6 +12,22 @@ from abc_agents.bandit.hierarchy import condition, describe, fit_spread, lever_n
 _TEMPERATURE = 0.15  # enough to make up for errors in the fit, and to send parallel envs to different levers
 _SIMULATOR_ODDS = 0.3  # that it is of use; low, as trusting a wrong one costs more than doubting a right one
 _SIMULATOR_ERROR = 0.4  # its typical error before any real pull, as a share of the differences it predicts
+_SIMULATOR_NOISE = 1e-4  # the least noise to expect, as a share of its variance; a real system is never exact
+_TREND = (
+    2.0  # the prior on its offset and its slope, in spreads: either may well outweigh a lever's own error
+)
+_FLAT = 10.0  # the prior on the levers' offset without one, in typical scores; as good as flat
+_TESTED = 3  # levers pulled before it can be overruled; a free offset explains fewer too easily
+_TIED = (
+    8  # levers that a forecast ties together teach each other, so optimism counts a share of the pulls left
+)
+_FARTHEST = 4.0  # deviations to which the scores' own tail is extrapolated
+_FITS_PER_ROUND = 4  # refits of the spread in as many pulls as there are pulled levers
+# Audits start once the forecast has had its chance, and come at a rate that costs a logarithm of the pulls.
+_FIRST_AUDIT, _AUDITS = 32, 3
+# The noise of this many front runners is measured, once there are so many pulls per lever to spare.
+_RUNNERS, _AMPLE_PULLS = 16, 15
+_LATE = 4  # with under a quarter as many pulls left as made, a neglected lever could not repay them
 
 
 @dataclass(frozen=True)
@@ -141,8 +157,7 @@ class Critic:
             return self.least_pulled(rng)
         if temperature is not None:
             return int(belief.draw(rng, temperature).argmax())
-        # Levers that a forecast ties together teach each other, so each has less to gain from its own pulls.
-        optimism = belief.optimism(pulls_left / 8 if self.informed else pulls_left)
+        optimism = belief.optimism(pulls_left / _TIED if self.informed else pulls_left)
         index = belief.draw(rng, _TEMPERATURE) + optimism
         lever = int(index.argmax())
         if self.known is not None:
@@ -155,7 +170,7 @@ class Critic:
             # Where the best levers crowd under a ceiling, as checkpoints do, a normal prior takes the long
             # way down to the worst for a sign that untried ones may be as far above. The scores know better.
             rival = int(np.where(tried, index, -np.inf).argmax())
-            deviations = min(optimism[lever] / belief.own[lever], 4.0)
+            deviations = min(optimism[lever] / belief.own[lever], _FARTHEST)
             if upper_quantile(self.scores.means[tried], deviations) < index[rival]:
                 return rival
         return lever
@@ -178,9 +193,9 @@ class Critic:
             # The rival gets the same noise, and a scale that was not read off the very scores it explains.
             scale = max(informed.typical / _SIMULATOR_ERROR, cold.typical if cold else 0.0)
             residuals = self.scores.means - self.scores.means[self.scores.counts > 0].mean()
-            offset = np.full((len(residuals), 1), 2.0 * scale)
+            offset = np.full((len(residuals), 1), _TREND * scale)
             rival = fit_spread(residuals, informed.data[1], offset, 0, scale)[1]
-            tested = np.count_nonzero(self.scores.counts) >= 3  # a free offset explains fewer too easily
+            tested = np.count_nonzero(self.scores.counts) >= _TESTED
             # Equal scores that are as good as was promised are a ceiling, and say nothing against it.
             tested &= bool(cold) or informed.data[0][self.scores.counts > 0].mean() < -informed.typical
             self.overruled = bool(tested and rival > evidence + math.log(_SIMULATOR_ODDS))
@@ -190,13 +205,13 @@ class Critic:
             self.spread = fit_spread(*cold.data, cold.typical)[0] if cold else 0.0
         if cold:
             self.reliability = self.spread**2 / (self.spread**2 + cold.pooled)
-        self.fresh_for = int(np.count_nonzero(self.scores.counts)) // 4 if self.spread else 0
+        self.fresh_for = int(np.count_nonzero(self.scores.counts)) // _FITS_PER_ROUND if self.spread else 0
 
 
 def _audit_due(counts: np.ndarray, pulls_left: float, rng: np.random.Generator) -> bool:
     """Whether to try an untried lever, since a forecast is never caught out on those it keeps from play."""
     pulls = int(counts.sum())
-    return 32 <= pulls < 2 * pulls_left and not counts.all() and rng.random() < 3 / pulls
+    return _FIRST_AUDIT <= pulls < 2 * pulls_left and not counts.all() and rng.random() < _AUDITS / pulls
 
 
 def _neglected(counts: np.ndarray, index: np.ndarray, pulls_left: float) -> int | None:
@@ -206,9 +221,9 @@ def _neglected(counts: np.ndarray, index: np.ndarray, pulls_left: float) -> int 
     number of pulls grows with the logarithm of all pulls, and so does its cost.
     """
     pulls = int(counts.sum())
-    if pulls < 15 * len(counts) or pulls_left < pulls / 4:
+    if pulls < _AMPLE_PULLS * len(counts) or pulls_left < pulls / _LATE:
         return None
-    runners = np.argsort(index)[-16:]
+    runners = np.argsort(index)[-_RUNNERS:]
     lever = int(runners[counts[runners].argmin()])
     return lever if counts[lever] + 1 <= math.log(pulls / (2 * len(counts))) else None
 
@@ -222,18 +237,18 @@ def _regression(scores: Scores, forecast: Forecast | None) -> _Regression | None
     if forecast is not None:
         if not (predicted := forecast.variance):
             return None
-        simulated, weight = forecast.noise + 1e-4 * predicted, 1 / max(counts.sum() - 1, 1)
+        simulated, weight = forecast.noise + _SIMULATOR_NOISE * predicted, 1 / max(counts.sum() - 1, 1)
         guess = simulated**weight * (guess or simulated) ** (1 - weight)
-    if guess <= (1e-13 * centre) ** 2:
+    if guess <= (1e-13 * centre) ** 2:  # no more than rounding
         return None
     pooled = pool_noise(counts, scores.squares, guess)
     noise, errors = lever_noise(counts, scores.squares, pooled)
 
     if forecast is None:
         typical = math.sqrt(variance + pooled)
-        offset = np.full((len(counts), 1), 10.0 * typical)  # as good as flat
+        offset = np.full((len(counts), 1), _FLAT * typical)
         return _Regression(centre, (means - centre, errors, offset, 0), typical, noise, pooled)
     slope = (forecast.mean - forecast.mean.mean()) / math.sqrt(predicted)
-    design = np.column_stack([np.full(len(counts), 2.0), 2.0 * slope, forecast.factors])
+    design = np.column_stack([np.full(len(counts), _TREND), _TREND * slope, forecast.factors])
     typical = _SIMULATOR_ERROR * math.sqrt(predicted)
     return _Regression(forecast.mean, (means - forecast.mean, errors, design, 2), typical, noise, pooled)

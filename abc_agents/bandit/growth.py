@@ -9,13 +9,19 @@ import numpy as np
 from abc_agents.bandit.belief import Belief
 from abc_agents.bandit.breeding import offspring, random_weights
 from abc_agents.bandit.critic import Critic
-from abc_agents.bandit.linear_pool import LinearPool
-
-CAPACITY = 32
-"""The most levers with weights that a pool grows to."""
+from abc_agents.bandit.linear_pool import CAPACITY, LinearPool
 
 _PATIENCE = 40  # births without a new leader, after which they come half as often
 _RANDOM_BIRTHS = 12  # births after which half are bred, and half still drawn at random
+_LEAST_RANDOM = 0.05  # their share however many were born, so that a line can still be escaped
+# Several parents cancel each other's luck, and one alone keeps what sets it apart. So both are tried.
+_PARENTS, _SEVERAL = 4, 0.6
+_VARIETY = 1.5  # parents are chosen as levers are, by draws from the belief, but this much wider
+_BIRTH_RATE = 0.9  # the share of pulls that go to new levers at first
+_INFORMED_BIRTH_RATE = 0.3  # a simulator has already sifted more random levers than the real env could
+_CLOSING = 0.4  # the last share of the budget goes more and more to telling the best apart, and using them
+_FEW_ACTIONS = 8  # among many more, a random function of the observation is a far worse bet than a constant
+_CLEAR = 1 / 3  # where levers make less of a score's deviation, new ones would crowd out the old by luck
 
 
 @dataclass
@@ -50,13 +56,12 @@ class Growth:
             return None
 
         seen = self.births + len(pool.weights) * critic.informed
-        if belief is None or rng.random() < max(0.05, _RANDOM_BIRTHS / (_RANDOM_BIRTHS + seen)):
+        if belief is None or rng.random() < max(_LEAST_RANDOM, _RANDOM_BIRTHS / (_RANDOM_BIRTHS + seen)):
             parent, weights = None, random_weights(pool, rng)
         else:
-            # Parents are chosen as levers are, by draws from the belief; wider ones, to keep some variety.
-            luck = rng.standard_normal((4 if rng.random() < 0.6 else 1, len(pool)))
+            luck = rng.standard_normal((_PARENTS if rng.random() < _SEVERAL else 1, len(pool)))
             proven = np.where(critic.judged, belief.mean, -np.inf)
-            parents = (proven + 1.5 * belief.own * luck).argmax(axis=1).tolist()
+            parents = (proven + _VARIETY * belief.own * luck).argmax(axis=1).tolist()
             parent, weights = parents[0], offspring(pool, parents, rng)
             leader = int(belief.mean.argmax())
             self.leader, self.failures = leader, (self.failures + 1 if leader == self.leader else 0)
@@ -71,15 +76,11 @@ class Growth:
             return 0.0
         if critic.clueless and counts.all():
             return 1.0
-        # The end of the budget goes to telling the best levers apart, and to using them.
-        time = min(1.0, 2.5 * left) ** 2
+        time = min(1.0, left / _CLOSING) ** 2
         hope = 1 / (1 + (self.failures / _PATIENCE) ** 2)
-        # Among hundreds of actions, a random function of the observation is a far worse bet than a constant.
-        need = min(1.0, 8 / max(pool.constants, 1))
-        # Where one score says little, new levers would only crowd out the old by luck.
-        clarity = min(1.0, 3.0 * math.sqrt(critic.reliability))
-        # A simulator has already sifted more random levers than the real env could.
-        return (0.3 if critic.informed else 0.9) * time * clarity * hope * need
+        need = min(1.0, _FEW_ACTIONS / max(pool.constants, 1))
+        clarity = min(1.0, math.sqrt(critic.reliability) / _CLEAR)
+        return (_INFORMED_BIRTH_RATE if critic.informed else _BIRTH_RATE) * time * clarity * hope * need
 
 
 def _vacancy(

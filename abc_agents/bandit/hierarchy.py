@@ -16,18 +16,23 @@ from numba import njit
 
 NOISE_PULLS = 4.0  # how many of a lever's own pulls the population's noise is worth
 _GUESS_PULLS = 2.0  # how many repeated pulls the first guess at that noise is worth
+# A lever with noise within this factor of the population's is typical, and counts for up to so many pulls.
+_TYPICAL_RATIO, _TYPICAL_PULLS = 3.0, 64.0
+_ALIEN_RATIO = 5.0  # noise beyond this many times the population's is hardly chance
+# The grid of spreads: from this share of the prior's scale to that multiple of the largest residual, in steps
+# fine enough for the posterior's mean.
+_LEAST_SPREAD, _MOST_SPREAD, _SPREAD_STEP = 1 / 16, 4.0, 1.25
 
 
 @njit(cache=True)
 def describe(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> tuple[float, float, float]:
     """The centre and the variance of the pulled levers' means, and the mean variance of their repeats."""
-    pulled = centre = variance = 0.0
-    for i in np.flatnonzero(counts):
-        pulled += 1.0
-        surprise = means[i] - centre
-        centre += surprise / pulled
-        variance += surprise * (means[i] - centre)
-    return centre, variance / max(pulled - 1.0, 1.0), squares.sum() / max(counts.sum() - pulled, 1.0)
+    pulled = means[counts > 0]
+    if not len(pulled):
+        return 0.0, 0.0, 0.0
+    offsets = pulled - pulled[0]  # so that equal means have no variance at all, however large they are
+    variance = offsets.var() * len(pulled) / max(len(pulled) - 1, 1)
+    return pulled[0] + offsets.mean(), variance, squares.sum() / max(counts.sum() - len(pulled), 1)
 
 
 @njit(cache=True)
@@ -43,7 +48,8 @@ def pool_noise(counts: np.ndarray, squares: np.ndarray, guess: float) -> float:
         total, weights = _GUESS_PULLS * guess, _GUESS_PULLS
         for i in repeated:
             own = squares[i] / (counts[i] - 1.0)
-            weight = min(counts[i] - 1.0, 64.0 if pooled / 3 < own < 3 * pooled else NOISE_PULLS)
+            typical = pooled / _TYPICAL_RATIO < own < _TYPICAL_RATIO * pooled
+            weight = min(counts[i] - 1.0, _TYPICAL_PULLS if typical else NOISE_PULLS)
             total += weight * own
             weights += weight
         pooled = total / weights
@@ -60,7 +66,7 @@ def lever_noise(counts: np.ndarray, squares: np.ndarray, pooled: float) -> tuple
         # A run of equal scores may only mean that a rare one has yet to come, hence the floor.
         noise[i] = max(borrowed * (pooled + squares[i] / NOISE_PULLS), math.sqrt(borrowed) * pooled)
         if repeats > 0:  # a lever far noisier than the rest is not one of them, and borrows nothing
-            noise[i] = max(noise[i], (squares[i] / repeats - 5.0 * pooled) * (1.0 + 2.0 / repeats))
+            noise[i] = max(noise[i], (squares[i] / repeats - _ALIEN_RATIO * pooled) * (1.0 + 2.0 / repeats))
         errors[i] = noise[i] / counts[i]
     return noise, errors
 
@@ -119,20 +125,16 @@ def fit_spread(
     residuals: np.ndarray, errors: np.ndarray, design: np.ndarray, trends: int, typical: float
 ) -> tuple[float, float]:
     """The spread's posterior mean under a half-Cauchy prior of scale `typical`, and the log evidence."""
-    # The grid reaches from far below the prior's scale to the largest residual, wherever that lies.
-    largest = typical
-    for i in range(len(residuals)):
-        if errors[i] < np.inf:
-            largest = max(largest, abs(residuals[i]))
-    spread, top, total, mass = typical / 16.0, -np.inf, 0.0, 0.0
-    while spread < 4.0 * largest:
+    largest = max(typical, np.where(errors < np.inf, np.abs(residuals), 0.0).max())
+    spread, top, total, mass = _LEAST_SPREAD * typical, -np.inf, 0.0, 0.0
+    while spread < _MOST_SPREAD * largest:
         ratio = spread / typical
         level = _regress(residuals, errors, design, trends, spread)[2] + math.log(ratio / (1.0 + ratio**2))
         if level > top:
             total, mass, top = total * math.exp(top - level), mass * math.exp(top - level), level
         total += spread * math.exp(level - top)
         mass += math.exp(level - top)
-        spread *= 1.25
+        spread *= _SPREAD_STEP
     return total / mass, top + math.log(mass)
 
 

@@ -1,6 +1,5 @@
 """The default pool: affine functions of the observation, which `growth` adds and replaces."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -13,6 +12,12 @@ from abc_agents.bandit.belief import put_row
 from abc_agents.bandit.pool import Stretch, check_pool_size, check_spaces
 from abc_agents.simulation.policy import State
 from abc_envs.spaces import size
+
+CAPACITY = 32
+"""The most levers with weights that a pool grows to."""
+
+_NEAR_ZERO = 2.0  # deviations; zero usually means something, such as upright or at rest, so it is the centre
+_VARIED = 1e-6  # relative to its mean, what an input must vary by to be more than float32's rounding
 
 
 @dataclass(eq=False)
@@ -41,7 +46,7 @@ class LinearPool:
             int(space.n) if isinstance(space, spaces.Discrete) else size(space)
             for space in (observation_space, action_space)
         )
-        check_pool_size(outputs, 32 * outputs * (inputs + 1))  # it grows to 32 levers with weights
+        check_pool_size(outputs, CAPACITY * outputs * (inputs + 1))
         weights = np.zeros((int(isinstance(action_space, spaces.Box)), outputs, inputs + 1))
         return cls(observation_space, action_space, weights, np.zeros((3, inputs)))
 
@@ -74,15 +79,29 @@ class LinearPool:
         if isinstance(self.observation_space, spaces.Discrete):
             shares = self.moments[1]
             return np.zeros_like(shares), np.full_like(shares, np.count_nonzero(shares) > 1)
-        return _standardisation(self.moments)
+        count, mean, squares = self.moments
+        deviation = np.sqrt(squares / np.maximum(count, 1.0))
+        centre = np.where(np.abs(mean) < _NEAR_ZERO * deviation, 0.0, mean)
+        return centre, np.hypot(deviation, mean - centre) * (deviation > _VARIED * np.abs(mean))
 
     def standard_weights(self, levers: list[int]) -> np.ndarray:
         """The average of these levers' weights, for standardised inputs."""
-        return _standard_average(self.weights, np.array(levers), self.constants, *self.standardisation())
+        centre, scale = self.standardisation()
+        total = np.zeros(self.weights.shape[1:])
+        for lever in levers:
+            if lever < self.constants:
+                total[lever, -1] += 1.0
+            else:
+                total += self.weights[lever - self.constants]
+        total[:, -1] += total[:, :-1] @ centre
+        total[:, :-1] *= scale
+        return total / len(levers)
 
     def install(self, lever: int, weights: np.ndarray) -> None:
         """Replace a lever, or add one past the last, given its weights for standardised inputs."""
-        raw = _to_raw(weights, *self.standardisation())
+        centre, scale = self.standardisation()
+        gains = weights[:, :-1] / np.where(scale, scale, np.inf)
+        raw = np.column_stack([gains, weights[:, -1] - gains @ centre])
         self.weights = put_row(self.weights, lever - self.constants, raw)
 
     def _inputs(self, observations: np.ndarray) -> np.ndarray:
@@ -104,47 +123,6 @@ class LinearPool:
     @cached_property
     def _stretch(self) -> Stretch:
         return Stretch(self.action_space)
-
-
-@njit(cache=True)
-def _standardisation(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    centre, scale = moments[1].copy(), np.zeros(moments.shape[1])
-    for k in range(len(scale)):
-        count, mean, squares = moments[:, k]
-        deviation = math.sqrt(squares / max(count, 1.0))
-        # Zero is usually a meaningful reading, such as upright or at rest, so it is the centre if it is near.
-        if abs(mean) < 2 * deviation:
-            centre[k], scale[k] = 0.0, math.hypot(deviation, mean)
-        elif deviation > 1e-6 * abs(mean):
-            scale[k] = deviation
-    return centre, scale
-
-
-@njit(cache=True)
-def _standard_average(
-    weights: np.ndarray, levers: np.ndarray, constants: int, centre: np.ndarray, scale: np.ndarray
-) -> np.ndarray:
-    average, share = np.zeros(weights.shape[1:]), 1.0 / len(levers)
-    for lever in levers:
-        if lever < constants:
-            average[lever, -1] += share
-            continue
-        for j, row in enumerate(weights[lever - constants]):
-            average[j, -1] += share * row[-1]
-            for k in range(len(scale)):
-                average[j, k] += share * row[k] * scale[k]
-                average[j, -1] += share * row[k] * centre[k]
-    return average
-
-
-@njit(cache=True)
-def _to_raw(weights: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
-    raw = weights.copy()
-    for row in raw:
-        for k in range(len(scale)):
-            row[k] = row[k] / scale[k] if scale[k] else 0.0
-            row[-1] -= row[k] * centre[k]
-    return raw
 
 
 @njit(cache=True)

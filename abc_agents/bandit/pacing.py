@@ -6,6 +6,7 @@ demands, and lengthen whenever the real steps show that they are too short. Wher
 episode for each lever, the first steps are played as whole episodes, which then need not be thrown away.
 """
 
+from array import array
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -19,7 +20,32 @@ SHORTEST_HOLD = 8
 """The shortest pull of more than one step that "auto" uses."""
 
 _WATCHED_STEPS = 1 << 15  # after this many, only the end of an episode can change the length
-_WATCHED_OBSERVATIONS = 128
+_WATCHED_OBSERVATIONS = 128  # enough to compare their spread with their change in one step
+_ECHO_PARTS = 4  # the first of so many parts of a pull still echoes the lever before, and is not scored
+
+# The test for memory in the rewards.
+_FIRST_TEST, _TEST_GROWTH = (
+    32,
+    1.5,
+)  # steps; spaced so that the tests' cost is linear and false alarms are few
+_ALARM, _CROWDED_ALARM = (
+    3.0,
+    4.5,
+)  # standard deviations; a false alarm costs a crowded pool most of its budget
+_LEAST_BLOCKS, _LEAST_CORRELATION = 16, 0.2  # fewer blocks show nothing, and a weaker memory does no harm
+_SLOW = 25  # an observation's variance over that of its change in a step, where it takes tens of steps
+
+# When pulls become episodes.
+_PLENTY, _EARLY_PARTS = 20, 4  # episodes in the budget, of which under a quarter is spent, for a fixed pool
+_ENOUGH, _SIZEABLE_PARTS = 10, 16  # episodes in the budget, if a pull would be a sixteenth of one anyway
+
+# The lengths of shorter pulls.
+_FIXED_POOL_PULLS, _GROWING_POOL_PULLS = 32, 256  # about the fewest that longer pulls must leave
+_CROWDED_PULLS = 25  # with fewer of the shortest hold for each lever, pulls start as single steps
+_AMPLE_PULLS, _LONGEST_START = 100, 64  # with more for each lever they start longer, up to so many steps
+
+# The trial of a new length: a twentieth of the pulls, within so many per lever, and at most a quarter.
+_TRIAL_SHARE, _TRIAL_ROUNDS, _TRIAL_LIMIT = 1 / 20, (2, 12), 1 / 4
 
 
 @dataclass
@@ -45,13 +71,13 @@ class Pull:
 
     def add(self, reward: float) -> None:
         self.total += reward
-        if self.steps >= self.length // 4:
+        if self.steps >= self.length // _ECHO_PARTS:
             self.settled += reward
         self.steps += 1
 
     def score(self, length: int) -> float:
         """The return of an episode, or the mean reward per step of a shorter pull."""
-        return self.total if length == EPISODE else self.settled / (length - length // 4)
+        return self.total if length == EPISODE else self.settled / (length - length // _ECHO_PARTS)
 
 
 @dataclass
@@ -70,11 +96,11 @@ class Pacing:
     slow: bool = False
     memory: int = 0
     _steps: int = 0
-    _next_test: int = 32
+    _next_test: int = _FIRST_TEST
     _first_reward: float | None = None
     _varied: bool = False
     _moves: list[np.ndarray] = field(default_factory=list)
-    _trail: dict[int, list[float]] = field(default_factory=dict)  # for each env, lever and reward in turn
+    _trail: dict[int, array] = field(default_factory=dict)  # for each env, lever and reward in turn
     _renamed: dict[int, int] = field(default_factory=dict)
 
     @property
@@ -95,7 +121,7 @@ class Pacing:
         """Take in step number `clock` of an episode, and say whether `length` should be asked again.
 
         Args:
-            crowded: Whether pulls are single steps for want of budget. A false alarm then costs most of it.
+            crowded: Whether pulls are single steps for want of budget.
         """
         self._steps += 1
         if step.terminated or step.truncated:
@@ -109,18 +135,18 @@ class Pacing:
         if self._steps > _WATCHED_STEPS:
             return False
 
-        self._trail.setdefault(env, []).extend((self._renamed.get(lever, lever), step.reward))
+        self._trail.setdefault(env, array("d")).extend((self._renamed.get(lever, lever), step.reward))
         if self._steps <= _WATCHED_OBSERVATIONS:
             self._moves.append(
                 np.array([step.observation, step.next_observation], dtype=float).reshape(2, -1)
             )
         if self._steps < self._next_test:
             return False
-        self._next_test = self._steps * 3 // 2
+        self._next_test = int(_TEST_GROWTH * self._steps)
         if self._moves and self._steps >= _WATCHED_OBSERVATIONS:
             self.slow, self._moves = moves_slowly(np.array(self._moves)), []
         levers, rewards = np.concatenate(list(self._trail.values())).reshape(-1, 2).T
-        self.memory = max(self.memory, reward_memory(levers, rewards, 4.5 if crowded else 3.0))
+        self.memory = max(self.memory, reward_memory(levers, rewards, _CROWDED_ALARM if crowded else _ALARM))
         return True
 
     def length(self, shortest: int, levers: int | None, budget: int) -> int:
@@ -133,22 +159,24 @@ class Pacing:
         """
         episodes = budget / self.horizon if self.horizon else 0
         # A budget that pays for an episode of every lever settles the matter, unless much of it is spent.
-        plenty = levers and episodes >= max(levers, 20) and 4 * self._steps < budget
+        plenty = levers and episodes >= max(levers, _PLENTY) and _EARLY_PARTS * self._steps < budget
         if self.episodic or plenty or (self.horizon and self.slow):
             return EPISODE
         length = max(shortest, SHORTEST_HOLD * self.memory)
-        if self.horizon and episodes >= 10 and self.memory and length > self.horizon / 16:
+        if self.horizon and episodes >= _ENOUGH and self.memory and length > self.horizon / _SIZEABLE_PARTS:
             return EPISODE
         if levers is None:  # a growing pool gains more from many pulls than from exact ones
             length //= 2
-        longest = 1 << (budget // (32 if levers else 256)).bit_length()
-        return max(shortest, SHORTEST_HOLD * bool(self.memory), min(length, longest))
+        longest = 1 << (budget // (_FIXED_POOL_PULLS if levers else _GROWING_POOL_PULLS)).bit_length()
+        return max(shortest, SHORTEST_HOLD if self.memory else 1, min(length, longest))
 
 
 def affordable_length(levers: int, budget: int) -> int:
     """The first length to try. Holding a lever is safer, so single steps are only for crowded pools."""
     steps_each = budget // levers
-    return 1 if steps_each < 25 * SHORTEST_HOLD else min(max(steps_each // 100, SHORTEST_HOLD), 64)
+    if steps_each < _CROWDED_PULLS * SHORTEST_HOLD:
+        return 1
+    return min(max(steps_each // _AMPLE_PULLS, SHORTEST_HOLD), _LONGEST_START)
 
 
 def trial_pulls(length: int, levers: int, budget: int) -> float:
@@ -157,10 +185,11 @@ def trial_pulls(length: int, levers: int, budget: int) -> float:
     A critic that settled at once on what it took for the best lever would never see that it was misled.
     """
     pulls = budget / length if length > 1 else 0
-    return min(max(pulls / 20, 2 * levers), pulls / 4, 12 * levers)
+    fewest, most = _TRIAL_ROUNDS
+    return min(max(_TRIAL_SHARE * pulls, fewest * levers), _TRIAL_LIMIT * pulls, most * levers)
 
 
-def reward_memory(levers: np.ndarray, rewards: np.ndarray, deviations: float = 3.0) -> int:
+def reward_memory(levers: np.ndarray, rewards: np.ndarray, deviations: float = _ALARM) -> int:
     """Over how many steps rewards depend on more than the lever in force: 0, or a power of two.
 
     In a bandit, what is left of the rewards after taking out each lever's mean is independent noise. This
@@ -173,10 +202,12 @@ def reward_memory(levers: np.ndarray, rewards: np.ndarray, deviations: float = 3
     if np.abs(blocks).max() <= 1e-9 * np.abs(rewards).max():
         return 0
     memory, size = 0, 1
-    while len(blocks) >= 16:
+    while len(blocks) >= _LEAST_BLOCKS:
         products = blocks[1:] * blocks[:-1]
         # Scaled by the products' own size, the test holds for uneven and heavy-tailed noise too.
-        if products.sum() > max(deviations * np.linalg.norm(products), 0.2 * (blocks @ blocks)):
+        if products.sum() > max(
+            deviations * np.linalg.norm(products), _LEAST_CORRELATION * (blocks @ blocks)
+        ):
             memory = size
         blocks, size = blocks[:-1:2] + blocks[1::2], 2 * size
     return memory
@@ -190,4 +221,4 @@ def moves_slowly(moves: np.ndarray) -> bool:
     """
     spread, change = moves[:, 1].var(axis=0), (moves[:, 1] - moves[:, 0]).var(axis=0)
     moving = change > 1e-9 * spread
-    return bool(moving.any() and np.median(spread[moving] / change[moving]) > 25)
+    return bool(moving.any() and np.median(spread[moving] / change[moving]) > _SLOW)

@@ -4,7 +4,6 @@ from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from abc_agents.simulation.policy import State
 
@@ -52,22 +51,14 @@ class Stretch:
         # Where a bound is missing, take a range of two units, as near to zero as the other bound allows.
         start = np.where(low > -_HUGE, low, np.minimum(high, 1.0) - 2.0)
         end = np.where(high < _HUGE, high, np.maximum(low, -1.0) + 2.0)
-        self._table = np.array([(start + end) / 2, (end - start) / 2, low, high])
+        self._middle, self._reach, self._low, self._high = (start + end) / 2, (end - start) / 2, low, high
         self._shape, self._dtype = (-1, *space.shape), np.dtype(space.dtype)
 
     def __call__(self, outputs: np.ndarray) -> np.ndarray:
         """Actions of shape (n, *space.shape), from outputs of shape (n, action size)."""
-        actions = _stretch(outputs, self._table).reshape(self._shape)
+        actions = np.minimum(np.maximum(self._middle + self._reach * outputs, self._low), self._high)
+        actions = actions.reshape(self._shape)
         return (actions if self._dtype.kind == "f" else np.rint(actions)).astype(self._dtype)
-
-
-@njit(cache=True)
-def _stretch(outputs: np.ndarray, table: np.ndarray) -> np.ndarray:
-    actions = np.empty(outputs.shape)
-    for env, i in np.ndindex(outputs.shape):
-        middle, reach, low, high = table[:, i]
-        actions[env, i] = min(max(middle + reach * outputs[env, i], low), high)
-    return actions
 
 
 def check_pool_size(levers: int, weights: int) -> None:

@@ -16,7 +16,12 @@ from abc_agents.bandit.hierarchy import NOISE_PULLS
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MASS, _DRAWS, _SHOWN = 0.9, 4000, 60
+_MASS = 0.9  # of the intervals
+_DRAWS = 4000  # gives each chance of being best to within about 1%
+_SHOWN, _PLOTTED = 60, 25  # the rows that fit a screen
+# What a pull is worth as a degree of freedom for a lever's noise. Its own repeats count for less than one,
+# since the noise is shrunk. Other levers may be less noisy, so theirs count for little.
+_OWN_REPEAT, _OTHER_REPEAT, _FIRST_PULL = 3 / 4, 1 / 3, 1 / 8
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -57,7 +62,7 @@ class Summary:
         """The best policies' intervals, beside their pulls and their chances of being best."""
         from matplotlib import pyplot as plt  # slow to import
 
-        shown = self._ranking()[:25]
+        shown = self._ranking()[:_PLOTTED]
         rows = np.arange(len(shown))
         colors = ["#d1462f" if i == self.best else "#1f6fb4" for i in shown]
         figure, (scores, pulls, chances) = plt.subplots(
@@ -116,13 +121,10 @@ def summarise(critic: Critic, names: Sequence[str], unit: str, bounded: np.ndarr
 
 
 def _degrees_of_freedom(counts: np.ndarray) -> np.ndarray:
-    """How many pulls each lever's noise was estimated from, so that Student's t can allow for its error.
-
-    Other levers may be less noisy, so their repeats count for little, and their first pulls for less.
-    """
+    """How many pulls each lever's noise was estimated from, so that Student's t can allow for its error."""
     repeats = np.maximum(counts - 1, 0)
-    others = (repeats.sum() - repeats) / 3 + np.count_nonzero(counts) / 8
-    return np.maximum(0.75 * repeats + np.minimum(others, NOISE_PULLS + 1), 1.0)
+    others = _OTHER_REPEAT * (repeats.sum() - repeats) + _FIRST_PULL * np.count_nonzero(counts)
+    return np.maximum(_OWN_REPEAT * repeats + np.minimum(others, NOISE_PULLS + 1), 1.0)
 
 
 def _chances(belief: Belief, dof: np.ndarray) -> np.ndarray:

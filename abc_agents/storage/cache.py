@@ -6,10 +6,13 @@ gave is kept only here.
 
 import dataclasses
 import hashlib
+from array import array
 from collections.abc import Collection
 from functools import cache
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from abc_agents.storage import Tree
 
@@ -37,13 +40,24 @@ def _write(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields = [field.name for field in dataclasses.fields(value) if field.init]
         return {"class": type(value).__name__} | {name: _write(getattr(value, name)) for name in fields}
-    return [_write(entry) for entry in value] if isinstance(value, list) else value
+    match value:
+        case array():
+            return {"floats": np.array(value)}
+        case dict():
+            return {key: _write(entry) for key, entry in value.items()}
+        case list():
+            return [_write(entry) for entry in value]
+    return value
 
 
 def _read(entry: Any, classes: dict[str, type]) -> Any:
     match entry:
         case {"class": name, **fields}:
             return classes[name](**{str(key): _read(field, classes) for key, field in fields.items()})
+        case {"floats": floats}:
+            return array("d", floats.astype(float).tobytes())
+        case dict():
+            return {key: _read(part, classes) for key, part in entry.items()}
         case list():
             return [_read(part, classes) for part in entry]
     return entry

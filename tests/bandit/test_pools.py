@@ -6,7 +6,7 @@ from sb3_contrib import RecurrentPPO
 from stable_baselines3 import DQN, PPO
 
 from abc_agents import ABCThompson, BCRActorCritic, SigmoidPolicies
-from abc_agents.bandit.growth import CAPACITY
+from abc_agents.bandit.linear_pool import CAPACITY
 from abc_envs.sigmoid.plant import unit_box
 from tests.bandit.tasks import Levers, arms, constants
 
