@@ -1,4 +1,4 @@
-"""Stable-Baselines3's `learn`, `predict`, `save` and `load`, written once for both agents.
+"""Stable-Baselines3's `learn`, `predict`, `save` and `load`, and `act` and `update`, for both agents.
 
 SB3 imports torch, so it is imported only where an env is involved.
 """
@@ -6,12 +6,17 @@ SB3 imports torch, so it is imported only where an env is involved.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from functools import wraps
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
 
 import numpy as np
+from gymnasium import spaces
+from numpy.typing import ArrayLike
 
 from abc_agents.archive import File, LoadError, damage_reported, read_archive, write_archive
+from abc_agents.own_loop import Advice, OpenEpisode, checked_observation, checked_step, same_observation
 from abc_agents.real_env import RealEnv, Step, Task, same_actions, what_is_not_finite
 from abc_agents.reporting import Reporter, one_callback
 from abc_agents.simulation.policy import State
@@ -25,6 +30,26 @@ from abc_agents.storage.settings import (
     write_task,
 )
 
+if TYPE_CHECKING:
+    import gymnasium as gym
+    from stable_baselines3.common.logger import Logger
+    from stable_baselines3.common.type_aliases import MaybeCallback
+    from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+    Env = gym.Env | VecEnv | str
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+
+
+def _env_optional(learn: _Method) -> _Method:
+    """SB3's `learn` has no env, so there the same arguments each come one place earlier."""
+
+    @wraps(learn)
+    def either(self: Agent, *args: Any, **kwargs: Any) -> Any:
+        return learn(self, *((None, *args) if args and isinstance(args[0], Real) else args), **kwargs)
+
+    return cast(_Method, either)
+
 
 class Agent(ABC):
     """The part of an agent that faces SB3. Subclasses fill in the abstract methods at the end.
@@ -37,6 +62,7 @@ class Agent(ABC):
     """
 
     default_budget: ClassVar[int]
+    needs_rewards: ClassVar[bool]
 
     def __init__(
         self,
@@ -55,12 +81,18 @@ class Agent(ABC):
         # `predict` runs in the middle of training, so it has a random stream of its own.
         self._rng, self._predict_rng = np.random.default_rng(seed).spawn(2)
         self._real: RealEnv | None = None
+        self._learning = False
+        # The user's own loop: its episode, the best policy's last advice, and the updates since that.
+        self._episode: OpenEpisode | None = None
+        self._advice: Advice | None = None
+        self._updates = 0
 
+    @_env_optional
     def learn(
         self,
-        env: Any = None,
-        total_timesteps: Any = None,
-        callback: Any = None,
+        env: Env | float | None = None,
+        total_timesteps: float | None = None,
+        callback: MaybeCallback = None,
         log_interval: int | None = 4,
         tb_log_name: str | None = None,
         reset_num_timesteps: bool = True,
@@ -77,13 +109,11 @@ class Agent(ABC):
             reset_num_timesteps: Restart the counters and the env. What was learned is always kept.
             progress_bar: Show one.
         """
-        if isinstance(env, Real):  # SB3's order is (total_timesteps, callback)
-            env, total_timesteps, callback = None, env, total_timesteps or callback
         budget = self.default_budget if total_timesteps is None else total_timesteps
         if not isinstance(budget, Real) or not 0 <= float(budget) < np.inf:
             raise ValueError(f"total_timesteps must be a number of steps, not {budget!r}.")
         if env is not None and (self._real is None or env is not self._real.given):
-            self.set_env(env)
+            self.set_env(cast("Env", env))
         if (real := self._real) is None:
             raise ValueError("The agent has no env. Call learn(env, total_timesteps=...) or set_env(env).")
 
@@ -94,28 +124,31 @@ class Agent(ABC):
         self._reporter.begin(
             self.num_timesteps, self.verbose, self.tensorboard_log, name, reset_num_timesteps
         )
-        callback = one_callback(callback, progress_bar)
-        callback.init_callback(self)
+        hooks = one_callback(callback, progress_bar)
+        hooks.init_callback(self)
+        self._episode = self._advice = None
         self._begin(goal - self.num_timesteps, real.vec_env.num_envs)
         if reset_num_timesteps or real.observations is None:
             real.reset()
 
-        callback.on_training_start({"self": self, "total_timesteps": goal, "tb_log_name": name}, {})
+        hooks.on_training_start({"self": self, "total_timesteps": goal, "tb_log_name": name}, {})
         try:
-            with real.witnessed():
-                self._take_steps(real, goal, callback, log_interval)
+            self._learning = True
+            self._take_steps(real, goal, hooks, log_interval)
             self._finish()
         except BaseException:
             real.observations = None  # the episode is broken off, so the next `learn` resets
             self._record_steps(real)
             raise
         finally:
-            callback.on_training_end()
+            self._learning = False
+            hooks.on_training_end()
         if log_interval:
             self.dump_logs()
         return self
 
     def _take_steps(self, real: RealEnv, goal: int, callback: Any, log_interval: int | None) -> None:
+        """The loop of `act` and `update`, in their batched forms."""
         callback.on_rollout_start()
         while self.num_timesteps < goal:
             if True in real.starts.tolist() and not np.isfinite(real.observations).all():
@@ -147,12 +180,94 @@ class Agent(ABC):
             if what := what_is_not_finite(step):
                 fault = f"Real step {self.num_timesteps} gave {what}."
             else:
-                self._record(env, step)
+                self._update(env, step)
         if fault:
             raise ValueError(f"{fault} The agent needs finite values; earlier steps are kept.")
 
+    def act(self, observation: ArrayLike, *, explore: bool = True) -> np.ndarray:
+        """The action for one system in your own loop. Tell `update` what came of it.
+
+        Args:
+            explore: Choose as `learn` does. Otherwise play the best policy, whose memory the agent keeps.
+        """
+        seen = checked_observation("observation", observation, self.observation_space)
+        if explore:
+            episode = self._enter(seen)
+            if (action := episode.chosen) is None:  # asking twice is not another step
+                episode.explored = episode.length, (action := self._explore(episode))
+            return action.copy()
+        episode, last = self._episode_at(seen), self._advice
+        # Its memory holds if the caller tells nothing between calls, or has told of just the step advised.
+        told = self._updates == 1 and episode.length > 0
+        if (
+            last
+            and self._updates
+            and not (told and same_observation(episode.recent[-1].observation, last.observation))
+        ):
+            last = None
+        self._advice, self._updates = self._exploit(episode, last, told), 0
+        return self._advice.action.copy()
+
+    def update(
+        self,
+        observation: ArrayLike,
+        action: ArrayLike,
+        reward: float | None,
+        next_observation: ArrayLike,
+        terminated: bool = False,
+        truncated: bool = False,
+    ) -> None:
+        """Learn from one real step, whether or not `act` chose its action.
+
+        It continues the last step's episode, unless that ended or `observation` is not where it led.
+
+        Args:
+            action: The one really applied.
+            reward: None if it was not measured, which only ABCThompson can do without.
+        """
+        if reward is None and self.needs_rewards:
+            raise ValueError(f"{type(self).__name__} learns from rewards alone, so `reward` cannot be None.")
+        step = checked_step(
+            self.observation_space,
+            self.action_space,
+            observation,
+            action,
+            reward,
+            next_observation,
+            terminated,
+            truncated,
+        )
+        episode, advice = self._enter(step.observation), self._advice
+        if advice and (self._updates or not same_observation(step.observation, advice.observation)):
+            advice = None
+        self._follow(episode, step, advice)
+        episode.add(step)
+        self._updates += 1
+        self.num_timesteps += 1
+        self._reporter.episodes += episode.ended
+
+    def _episode_at(self, observation: np.ndarray) -> OpenEpisode:
+        return self._episode.at(observation) if self._episode else OpenEpisode(observation)
+
+    def _enter(self, observation: np.ndarray) -> OpenEpisode:
+        """The episode that this observation is part of, which takes the place of any that `learn` was in."""
+        if self._learning:
+            raise RuntimeError("`learn` is exploring and updating. In a callback, use `predict`.")
+        if self._episode is None:
+            self._begin(self.default_budget, 1)
+        if self._real:
+            self._real.observations = None  # the user may be stepping that env, so the next `learn` resets it
+        if (episode := self._episode_at(observation)) is not self._episode:
+            self._cut()
+            self._episode = episode
+        return episode
+
     def predict(
-        self, observation: Any, state: State = None, episode_start: Any = None, deterministic: bool = False
+        self,
+        observation: ArrayLike,
+        state: State = None,
+        episode_start: ArrayLike | None = None,
+        deterministic: bool = False,
     ) -> tuple[np.ndarray, State]:
         """Choose an action, as in SB3. Nothing is learned.
 
@@ -175,7 +290,7 @@ class Agent(ABC):
                 f"An observation has shape {shape}, and a batch (n, *{shape}), not {batch.shape}."
             )
         if not np.isfinite(batch).all():
-            raise ValueError(f"The observation {observation} is not finite.")
+            raise ValueError(f"The observation {batch} is not finite.")
         starts = np.full(len(batch), state is None)
         if episode_start is not None:
             starts |= np.asarray(episode_start, dtype=bool).ravel()
@@ -199,7 +314,7 @@ class Agent(ABC):
         write_archive(path, self._kind(), shared | content, cache)
 
     @classmethod
-    def load(cls, path: File, env: Any = None, *, custom_objects: Any = None, **settings: Any) -> Self:
+    def load(cls, path: File, env: Env | None = None, *, custom_objects: Any = None, **settings: Any) -> Self:
         """Load a saved agent. The file holds no code, and none is run from it.
 
         Args:
@@ -228,6 +343,8 @@ class Agent(ABC):
             )
         agent = cls(**settings)
         if task is not None:
+            with damage_reported(path):
+                agent._read_before_binding(task, content)
             agent._adopt(task)
         with damage_reported(path):
             agent._read(content, cache)
@@ -237,7 +354,7 @@ class Agent(ABC):
         agent._rng, agent._predict_rng = rng, predict_rng
         return agent
 
-    def set_env(self, env: Any, force_reset: bool = True) -> None:
+    def set_env(self, env: Env, force_reset: bool = True) -> None:
         """Use another env with the same spaces. The next `learn` always resets it."""
         real = RealEnv(env)
         if self.task is not None:
@@ -255,28 +372,32 @@ class Agent(ABC):
     @property
     def env(self) -> Any:
         """The env as an SB3 VecEnv, or None."""
-        return self._real and self._real.vec_env
+        return self._real.vec_env if self._real else None
 
-    def get_env(self) -> Any:
+    def get_env(self) -> VecEnv | None:
+        """`env`, under the name that SB3's callbacks use."""
         return self.env
 
-    def get_vec_normalize_env(self) -> Any:
-        return self._real and self._real.normaliser
+    def get_vec_normalize_env(self) -> VecNormalize | None:
+        """The env's VecNormalize wrapper, if it has one."""
+        return self._real.normaliser if self._real else None
 
     @property
-    def observation_space(self) -> Any:
+    def observation_space(self) -> spaces.Space:
+        """That of the env, or of the simulator if the agent has seen no env."""
         return self._known_task().observation_space
 
     @property
-    def action_space(self) -> Any:
+    def action_space(self) -> spaces.Space:
+        """That of the env, or of the simulator if the agent has seen no env."""
         return self._known_task().action_space
 
     @property
-    def logger(self) -> Any:
+    def logger(self) -> Logger:
         """SB3's logger, once `learn` or `set_logger` has been called."""
         return self._reporter.logger
 
-    def set_logger(self, logger: Any) -> None:
+    def set_logger(self, logger: Logger) -> None:
         """Use a logger from `stable_baselines3.common.logger.configure`."""
         self._reporter.logger, self._reporter.users_logger = logger, True
 
@@ -306,15 +427,36 @@ class Agent(ABC):
 
     @abstractmethod
     def _begin(self, budget: int, num_envs: int) -> None:
-        """`learn` is about to take `budget` more steps."""
+        """`learn`, or the user's own loop, is about to take `budget` more steps."""
 
     @abstractmethod
     def _act(self, observations: np.ndarray, starts: np.ndarray) -> np.ndarray:
         """A valid action for each training env. `starts` flags new episodes, even after a broken one."""
 
     @abstractmethod
-    def _record(self, env: int, step: Step) -> None:
+    def _update(self, env: int, step: Step) -> None:
         """Learn from one env's step."""
+
+    @abstractmethod
+    def _cut(self) -> None:
+        """The user's loop begins a new episode, so any that is under way is over."""
+
+    @abstractmethod
+    def _explore(self, episode: OpenEpisode) -> np.ndarray:
+        """`_act` for the user's loop, in which the last steps may not have been of its choosing."""
+
+    @abstractmethod
+    def _follow(self, episode: OpenEpisode, step: Step, advice: Advice | None) -> None:
+        """`_update` for the user's loop. `advice` is the best policy's for this step, if it was asked."""
+
+    @abstractmethod
+    def _exploit(self, episode: OpenEpisode, last: Advice | None, told: bool) -> Advice:
+        """The best policy's answer to `episode.observation`. Training must not be affected.
+
+        Args:
+            last: Its answer one step ago, if it gave one.
+            told: Whether that step is the latest of `episode`, rather than one never reported.
+        """
 
     @abstractmethod
     def _finish(self) -> None:
@@ -341,6 +483,9 @@ class Agent(ABC):
     @abstractmethod
     def _write(self) -> tuple[Tree, Tree]:
         """What has been learned, and a cache of what can be worked out again from that."""
+
+    def _read_before_binding(self, task: Task, content: Tree) -> None:  # noqa: B027
+        """Take back whatever `_bind` would otherwise make anew."""
 
     @abstractmethod
     def _read(self, content: Tree, cache: Tree) -> None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,8 @@ from abc_agents.bandit.player import Player
 from abc_agents.bandit.pool import Pool
 from abc_agents.bandit.sigmoid_pool import SigmoidPolicies
 from abc_agents.bandit.summary import Summary, summarise
-from abc_agents.bandit.user_pool import UserPool, list_policies
+from abc_agents.bandit.user_pool import Candidate, UserPool, list_policies
+from abc_agents.own_loop import Advice, OpenEpisode, same_action
 from abc_agents.real_env import Step, Task
 from abc_agents.simulation.model import build_model
 from abc_agents.simulation.policy import State
@@ -31,9 +32,14 @@ from abc_agents.storage import Tree
 from abc_agents.storage.cache import write_state
 from abc_agents.storage.pulls import read_pool, read_pulls, write_pool, write_pulls
 from abc_agents.thompson import ABCThompson
+from abc_envs import Simulator
+from abc_envs.black_box import EnvSimulator
+from abc_envs.prior import Belief
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from abc_agents.agent import Env
 
 
 class BCRActorCritic(Agent):
@@ -54,17 +60,18 @@ class BCRActorCritic(Agent):
     """
 
     default_budget = 5000
+    needs_rewards = True
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
-        policies: Any = None,
+        policies: Iterable[Candidate] | SigmoidPolicies | None = None,
         pull: str | int = "auto",
         critic: GaussianCritic | None = None,
         temperature: str | float = "auto",
-        simulator: Any = None,
-        prior: Mapping[str, Any] | None = None,
+        simulator: Simulator | EnvSimulator | str | ABCThompson | None = None,
+        prior: Mapping[str, Belief] | None = None,
         seed: int | None = None,
         **common: Any,
     ) -> None:
@@ -88,6 +95,7 @@ class BCRActorCritic(Agent):
         self._temperature = None if temperature == "auto" else float(temperature)
         self._simulator, self._prior = simulator, prior
         self._best: int | None = None
+        self._saved_pool: Pool | None = None
         if env is not None:
             self.set_env(env)
 
@@ -146,6 +154,8 @@ class BCRActorCritic(Agent):
             self._player.pacing.horizon = task.step_limit
 
     def _build_pool(self, observation_space: Any, action_space: Any) -> Pool:
+        if self._saved_pool is not None:
+            return self._saved_pool
         if self.policies is None:
             return LinearPool.build(observation_space, action_space)
         if isinstance(self.policies, SigmoidPolicies):
@@ -167,6 +177,8 @@ class BCRActorCritic(Agent):
 
     def _rehearse(self, step_limit: int | None) -> None:
         """Play the pool in the simulator, which is kept only if the real step limit has yet to show."""
+        if isinstance(self._simulator, ABCThompson):
+            _ = self._simulator.posterior  # first, as a new posterior takes up edits to the simulator
         problem, draw = self._simulation(self._known_task())
         self._player.inform(
             rehearse(self._pool, problem.model, draw, step_limit or DEFAULT_HORIZON, self._rng)
@@ -184,11 +196,55 @@ class BCRActorCritic(Agent):
         self._best = None
         return self._player.act(self._pool, observations, starts, self._temperature, self._rng)
 
-    def _record(self, env: int, step: Step) -> None:
+    def _update(self, env: int, step: Step) -> None:
         self._best = None
         self._player.record(self._pool, env, step)
         if step.truncated and self._simulator is not None:
             self._rehearse(self._player.clocks[env])
+
+    def _cut(self) -> None:
+        if self._player.length == EPISODE:
+            self._player.interrupt(0)
+        elif pull := self._player.pulls[0]:
+            pull.whole = False
+
+    def _explore(self, episode: OpenEpisode) -> np.ndarray:
+        action = self._act(episode.observation[None], np.array([episode.explored is None]))[0]
+        if (pull := self._player.pulls[0]) and not pull.steps:
+            pull.whole = not (episode.length or episode.after_gap)
+        self._player.finish()
+        return action
+
+    def _follow(self, episode: OpenEpisode, step: Step, advice: Advice | None) -> None:
+        player, self._best = self._player, None
+        player.clocks[0] = episode.length
+        if same_action(step.action, episode.chosen):
+            self._update(0, step)
+        elif advice and same_action(step.action, advice.action):
+            player.hand_to(0, advice.policy, not (episode.length or episode.after_gap))
+            self._update(0, step)
+        else:
+            player.interrupt(0)
+            warnings.warn(
+                "A step whose action `act` did not choose scores no policy, and breaks off the pull. If the "
+                "change is part of the system, as a safety limit is, give `update` the chosen action.",
+                stacklevel=3,
+            )
+        if player.steps_left <= 0:  # the loop states no budget, so expect it to last as long again
+            player.begin(self._pool, max(player.steps, self.default_budget), 1)
+        player.finish()
+
+    def _exploit(self, episode: OpenEpisode, last: Advice | None, told: bool) -> Advice:
+        pull = self._player.pulls[0] if last and told else None
+        lever = pull.lever if last and pull and pull.lever == last.policy else self.best_policy
+        if last and last.policy == lever:
+            state, missed, start = last.state, [], False
+        else:
+            state, missed, start = None, [step.observation for step in episode.recent], True
+        for observation in *missed, episode.observation:
+            actions, state = self._pool.act(lever, observation[None], state, np.array([start]))
+            start = False
+        return Advice(episode.observation, actions[0], lever, state)
 
     def _finish(self) -> None:
         player, self._best = self._player, None
@@ -197,7 +253,7 @@ class BCRActorCritic(Agent):
             warnings.warn(
                 f"No pull (length: {self.pull_length}) has finished yet, so `best_policy` is a rough guess. "
                 "Learn for longer, or set `pull` to fewer steps.",
-                stacklevel=3,
+                stacklevel=4,
             )
 
     def _predict(
@@ -236,20 +292,25 @@ class BCRActorCritic(Agent):
         }
         return content, {"player": write_state(self._player)}
 
-    def _read(self, content: Tree, cache: Tree) -> None:
-        if self.task is None:
-            return
-        pool = read_pool(content["pool"], self.task)
-        if pool is None and write_pool(self._pool) != content["pool"]:
-            raise LoadError(
-                f"The agent was saved with {content['pool']['size']} policies. "
-                "Pass the same ones, in the same order."
-            )
-        if pool is not None and type(pool) is not type(self._pool):
+    def _read_before_binding(self, task: Task, content: Tree) -> None:
+        saved = content["pool"]
+        if saved["pool"] == "user":
+            if not (isinstance(self.policies, list) and len(self.policies) == saved["size"]):
+                raise LoadError(
+                    f"The agent was saved with {saved['size']} policies. "
+                    "Pass the same ones, in the same order."
+                )
+        elif isinstance(self.policies, list) or (saved["pool"] == "linear") != (self.policies is None):
             raise LoadError("The agent was saved with a generated pool, which `policies` cannot replace.")
         if content["pull"] != self.pull:
             raise LoadError(f"The agent's scores are for pull={content['pull']!r}, so that cannot change.")
-        self._pool = self._pool if pool is None else pool
+        self._saved_pool = read_pool(saved, task)
+
+    def _read(self, content: Tree, cache: Tree) -> None:
+        if self.task is None:
+            return
         self._player = read_pulls(content["pulls"], cache, self.critic, self._player.pacing)
+        if len(self._player.critic.scores.counts) != len(self._pool):
+            raise ValueError("the pulls are for a pool of another size")
         if self._player.critic.forecast is not None and not content["rehearsing"]:
             self._simulator = self._prior = None

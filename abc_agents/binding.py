@@ -18,7 +18,11 @@ from abc_envs.spaces import action_bounds
 # The simulator speaks in the env's own units, and these would change them in ways that it cannot follow.
 _RESCALERS = ("VecNormalize", "NormalizeObservation", "NormalizeReward")
 # A simulator of the user's own may take these into account. A bundled one does not.
-_CHANGERS = ("RescaleObservation", "RescaleAction", "DelayObservation", "MaxAndSkipObservation")
+_CHANGERS = (
+    *("RescaleObservation", "RescaleAction", "DelayObservation"),
+    *("RepeatAction", "MaxAndSkipObservation", "MaxAndSkipEnv"),  # each step is several of the model's
+    *("StickyAction", "StickyActionEnv"),  # the action applied is not always the one given
+)
 
 _HOW_TO_SUPPLY = """Give it one, as plain functions or as an env factory:
 
@@ -66,7 +70,7 @@ def check_match(task: Task, problem: Problem, bundled: bool) -> None:
                 f"{wrapper} changes what the env reports or receives, so the simulator no longer describes "
                 "it. Pass the env without that wrapper: ABCThompson needs no normalisation."
             )
-    hint = f" A wrapper may have changed it: the env has {', '.join(task.wrappers)}." * bool(task.wrappers)
+    hint = f" A wrapper may have changed it: the env has {', '.join(task.wrappers)}." if task.wrappers else ""
     real: Any
     model: Any
     real, model = task.observation_space, problem.model.observation_space

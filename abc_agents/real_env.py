@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -33,7 +33,10 @@ class Task:
 
 
 class Step(NamedTuple):
-    """One real step. At an episode's end, `next_observation` is its last, not the next episode's first."""
+    """One real step. At an episode's end, `next_observation` is its last, not the next episode's first.
+
+    The reward is NaN if the user gave none.
+    """
 
     observation: np.ndarray
     action: np.ndarray
@@ -80,12 +83,15 @@ class RealEnv:
         while hasattr(layers[-1], "venv"):
             layers.append(layers[-1].venv)
         inner = layers[-1]
-        self._local_envs: list[Any] = inner.envs if isinstance(inner, DummyVecEnv) else []
-        self._unwrapped = inner is self.vec_env
+        self._local = inner if isinstance(inner, DummyVecEnv) else None
+        local_envs = self._local.envs if self._local else []
+        # Under a VecEnv wrapper, a step is not yet in the agent's units.
+        self._witnesses = [
+            _Witness(env, partial(self._hold, i) if inner is self.vec_env else None)
+            for i, env in enumerate(local_envs)
+        ]
         self.normaliser = unwrap_vec_normalize(self.vec_env)
-        self.task = _task(
-            env, spec, layers[:-1] + _wrappers_of(self._local_envs[0] if self._local_envs else None)
-        )
+        self.task = _task(env, spec, layers[:-1] + _wrappers_of(local_envs[0] if local_envs else None))
         self.observations: Any = None
         self.starts = np.ones(self.vec_env.num_envs, dtype=bool)
         self.unrecorded: dict[int, Step] = {}
@@ -100,7 +106,7 @@ class RealEnv:
         """Step every env, fill `unrecorded`, and return the results under the names that callbacks read."""
         before, self.observations = self.observations, None  # if this fails, the next `learn` resets
         self._pending = before, actions
-        after, rewards, dones, infos = self.vec_env.step(actions)
+        after, rewards, dones, infos = self._witnessed_step(actions)
         paid = self.normaliser.get_original_reward() if self.normaliser else rewards
         for i, info in enumerate(infos):
             if i not in self.unrecorded:
@@ -110,34 +116,18 @@ class RealEnv:
         self.observations, self.starts = after, dones
         return {"actions": actions, "new_obs": after, "rewards": rewards, "dones": dones, "infos": infos}
 
-    @contextmanager
-    def witnessed(self) -> Iterator[None]:
-        """Take steps straight from envs in this process, before DummyVecEnv resets them.
-
-        That reset may raise, be interrupted, or overwrite an observation array that the env reuses.
-        """
-        shadowed = [vars(env).get("step") for env in self._local_envs]
-        for i, env in enumerate(self._local_envs):
-            env.step = self._witness(i, env.step)
+    def _witnessed_step(self, actions: np.ndarray) -> Any:
+        """A DummyVecEnv steps its envs through witnesses, for this one call. No callback ever meets them."""
+        if (local := self._local) is None:
+            return self.vec_env.step(actions)
+        envs = local.envs
+        for witness, env in zip(self._witnesses, envs, strict=True):
+            witness.env = env
         try:
-            yield
+            local.envs = self._witnesses  # type: ignore[assignment]
+            return self.vec_env.step(actions)
         finally:
-            for env, own_step in zip(self._local_envs, shadowed, strict=True):
-                del env.step
-                if own_step:
-                    env.step = own_step
-
-    def _witness(self, i: int, step: Any) -> Any:
-        def witnessed_step(action: Any) -> tuple[Any, ...]:
-            observation, reward, terminated, truncated, info = step(action)
-            if terminated or truncated:
-                observation = deepcopy(observation)
-            # A callback may evaluate on this very env, and those steps are not ours.
-            if self._unwrapped and self.observations is None:
-                self._hold(i, observation, reward, terminated, truncated and not terminated)
-            return observation, reward, terminated, truncated, info
-
-        return witnessed_step
+            local.envs = envs
 
     def _hold(self, i: int, observation: Any, reward: Any, terminated: Any, truncated: Any) -> None:
         before, actions = self._pending
@@ -148,6 +138,27 @@ class RealEnv:
         )
 
 
+class _Witness:
+    """Stands for an env, and reports each step before DummyVecEnv resets it.
+
+    That reset may raise, be interrupted, or overwrite an observation array that the env reuses.
+    """
+
+    def __init__(self, env: gym.Env, report: Callable[..., None] | None) -> None:
+        self.env, self._report = env, report
+
+    def step(self, action: Any) -> tuple[Any, ...]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation = deepcopy(observation)
+        if self._report:
+            self._report(observation, reward, terminated, truncated and not terminated)
+        return observation, reward, terminated, truncated, info
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "env"), name)
+
+
 def _wrappers_of(env: Any) -> list[gym.Wrapper]:
     return [env, *_wrappers_of(env.env)] if isinstance(env, gym.Wrapper) else []
 
@@ -156,6 +167,7 @@ def _task(env: Any, spec: Any, wrappers: list[Any]) -> Task:
     """An env in another process has only its spec to tell, and one not made by `gym.make` has no spec."""
     names = [wrapper.name for wrapper in getattr(spec, "additional_wrappers", ())]
     names += [type(wrapper).__name__ for wrapper in wrappers]
+    # Without a spec, TimeLimit has no public attribute for its limit.
     limits = [
         wrapper._max_episode_steps for wrapper in wrappers if isinstance(wrapper, gym.wrappers.TimeLimit)
     ]

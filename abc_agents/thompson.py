@@ -2,28 +2,34 @@
 
 from __future__ import annotations
 
+import sys
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from dataclasses import replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
 import numpy as np
 
 from abc_agents import binding
 from abc_agents.agent import Agent
+from abc_agents.core import Inference, Planner
 from abc_agents.deployment import Deployment
-from abc_agents.exploration import Explorer
+from abc_agents.exploration import Explorer, Run
 from abc_agents.inference.abc.policies import check_policies
-from abc_agents.inference.history import History
+from abc_agents.inference.abc.statistics import Statistic
+from abc_agents.inference.history import Episode, History
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.posterior import Posterior, PosteriorWarning
 from abc_agents.inference.recordings import read_episodes
+from abc_agents.own_loop import Advice, OpenEpisode, same_action
 from abc_agents.planning import PLANNERS
 from abc_agents.real_env import Step, Task
+from abc_agents.simulation.controller import Controller
 from abc_agents.simulation.model import build_model, sampling_env
-from abc_agents.simulation.policy import State
+from abc_agents.simulation.policy import RandomPolicy, State
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
 from abc_agents.simulation.progress import showing_progress
 from abc_agents.storage import Tree
@@ -31,10 +37,28 @@ from abc_agents.storage.cache import code_version
 from abc_agents.storage.draws import read_draws, signature_fits, write_draws, write_signature
 from abc_agents.storage.episodes import read_history, write_history
 from abc_agents.storage.policies import read_plans, write_plans
+from abc_envs import Simulator
+from abc_envs.black_box import EnvSimulator
+from abc_envs.prior import Belief
 from abc_envs.spaces import to_env_actions
+
+if TYPE_CHECKING:
+    from abc_agents.agent import Env
 
 _PRIOR_DRAWS = 1024
 _REFIT_SECONDS = 0.1  # while exploring, only a draw or two is taken of each posterior
+# `act(explore=False)` refits and replans once the data has grown by both. That keeps the total cost linear.
+_REPLAN_GROWTH, _REPLAN_STEPS = 1.25, 8
+_NEVER_DRAWN = -sys.maxsize  # marks a run of steps that the user chose, and makes it due for a draw
+_LEFT_OUT = (
+    "{} steps are left out. Rejection and SMC simulate each episode under the policy that gathered it, which "
+    "is unknown for actions that exploring did not choose, and for code after `load`. "
+    "Give such episodes to `observe(..., policy=...)`."
+)
+
+
+class _Unknown(RandomPolicy):
+    """Holds the place of whatever the user chose actions by. It is never played."""
 
 
 class ABCThompson(Agent):
@@ -54,16 +78,17 @@ class ABCThompson(Agent):
     """
 
     default_budget = 1000
+    needs_rewards = False
 
     def __init__(
         self,
-        env: Any = None,
+        env: Env | None = None,
         *,
-        simulator: Any = None,
-        prior: Mapping[str, Any] | None = None,
-        statistic: Any = "auto",
-        sampler: Any = "auto",
-        planner: Any = "auto",
+        simulator: Simulator | EnvSimulator | str | None = None,
+        prior: Mapping[str, Belief] | None = None,
+        statistic: str | Statistic | Callable[[History], Any] = "auto",
+        sampler: str | Inference = "auto",
+        planner: str | Planner = "auto",
         gamma: float = 1.0,
         n_jobs: int | None = None,
         seed: int | None = None,
@@ -73,10 +98,10 @@ class ABCThompson(Agent):
         if not 0 < gamma <= 1:
             raise ValueError(f"gamma must be above 0 and at most 1, not {gamma}.")
         self._gamma, self._n_jobs = gamma, n_jobs
-        self._choices = dict(
+        self._choices: dict[str, Any] = dict(
             simulator=simulator, prior=prior, statistic=statistic, sampler=sampler, planner=planner
         )
-        self.planner = binding.named("planner", planner, PLANNERS)
+        self.planner: Planner = binding.named("planner", planner, PLANNERS)
         self.sampler = binding.choose_sampler(sampler, statistic, None)
         self._entropy = int(self._rng.integers(2**63))
         self._explorer: Explorer | None = None
@@ -85,6 +110,8 @@ class ABCThompson(Agent):
         # These follow from the data, and are dropped whenever it grows.
         self._posterior: Posterior | None = None
         self._deployment: Deployment | None = None
+        # What `act(explore=False)` plays, and how many steps it was planned on.
+        self._serving: tuple[Controller, int] | None = None
         if env is not None:
             self.set_env(env)
         elif simulator is not None:
@@ -116,9 +143,10 @@ class ABCThompson(Agent):
         """
         episodes = read_episodes(self.problem.model, observations, actions, rewards, terminated, policy)
         if self.sampler.replays_policy:
-            check_policies(episodes, self.action_space)
+            check_policies(episodes, self.problem.model.action_space)
         self._closed += (replace(episode, from_reset=from_reset) for episode in episodes)
         self._data_grew(sum(map(len, episodes)))
+        self._serving = None
         return self
 
     @property
@@ -140,7 +168,7 @@ class ABCThompson(Agent):
     @property
     def history(self) -> History:
         """Every real step so far, as episodes."""
-        return self._closed + (self._explorer.episodes() if self._explorer else [])
+        return self._closed + list(map(_as_known, self._explorer.episodes() if self._explorer else []))
 
     @property
     def problem(self) -> Problem:
@@ -149,9 +177,8 @@ class ABCThompson(Agent):
 
     def posterior_env(self) -> gym.Env:
         """The simulator as a Gymnasium env that draws its parameters from the posterior at each reset."""
-        return sampling_env(
-            self.problem.model, self.problem.prior, self.posterior.particles.draw, self.problem.horizon
-        )
+        draw = self.posterior.particles.draw  # first, as a new posterior takes up edits to the simulator
+        return sampling_env(self.problem.model, self.problem.prior, draw, self.problem.horizon)
 
     def _bound(self) -> Explorer:
         if self._explorer is None:
@@ -180,6 +207,7 @@ class ABCThompson(Agent):
         self._closed, self.sampler = self.history, sampler
         self._explorer = Explorer(problem, self.planner, frozen=sampler.replays_policy)
         self._data_grew(0)
+        self._serving = None
 
     def _begin(self, budget: int, num_envs: int) -> None:
         self._bind(self.task)
@@ -188,19 +216,65 @@ class ABCThompson(Agent):
     def _act(self, observations: np.ndarray, starts: np.ndarray) -> np.ndarray:
         explorer = self._bound()
         if True in starts.tolist():  # runs past the last env are left from an earlier, larger VecEnv
-            self._closed += explorer.close(
-                [env for env in explorer.runs if env >= len(starts) or starts[env]]
-            )
+            self._close([env for env in explorer.runs if env >= len(starts) or starts[env]])
         budget = self.problem.steps_in(_REFIT_SECONDS)
         actions = explorer.act(observations, starts, self._steps, lambda: self._fit(budget), self._rng)
-        return to_env_actions(self.action_space, actions)
+        return self._for_env(actions)
 
-    def _record(self, env: int, step: Step) -> None:
+    def _update(self, env: int, step: Step) -> None:
         self._bound().runs[env].steps.append(step)
         self._data_grew(1)
 
+    def _cut(self) -> None:
+        self._close(list(self._bound().runs))
+
+    def _close(self, envs: list[int]) -> None:
+        self._closed += map(_as_known, self._bound().close(envs))
+
+    def _explore(self, episode: OpenEpisode) -> np.ndarray:
+        if run := self._bound().runs.get(0):
+            if run.drawn_at == _NEVER_DRAWN:
+                if self.sampler.replays_policy:  # each recorded episode has one policy
+                    self._cut()
+            elif episode.explored and episode.explored[0] < episode.length - 1:
+                run.switch(run.controller, run.drawn_at)  # to catch up with the steps that it missed
+        return self._act(episode.observation[None], np.array([episode.from_reset and not episode.length]))[0]
+
+    def _follow(self, episode: OpenEpisode, step: Step, advice: Advice | None) -> None:
+        runs = self._bound().runs
+        ours = 0 in runs and runs[0].drawn_at != _NEVER_DRAWN
+        if ours and self.sampler.replays_policy and not same_action(step.action, episode.chosen):
+            self._cut()
+        if 0 not in runs:
+            policy, params = _Unknown(self.problem.model.action_space), self.problem.prior.median[:, None]
+            idle = Controller(self.problem, policy, params, None, None)
+            runs[0] = Run(idle, _NEVER_DRAWN, episode.from_reset and not episode.length)
+        self._update(0, step)
+
+    def _exploit(self, episode: OpenEpisode, last: Advice | None, told: bool) -> Advice:
+        if self._serving is None or self._steps >= max(
+            _REPLAN_GROWTH * self._serving[1], self._serving[1] + _REPLAN_STEPS
+        ):
+            self._serving = copy(self._deployed().best()), self._steps  # a copy, apart from `predict`'s
+        controller, steps = self._serving[0], episode.recent
+        starts: np.ndarray | None = np.array([episode.from_reset and not steps])
+        if not (last and last.state and last.policy is controller):
+            observations, actions = [step.observation for step in steps], [step.action for step in steps]
+            memory = controller.catch_up(observations, actions, episode.length - len(steps))
+        elif told:
+            memory = controller.applied(last.state, _columns(steps[-1].action[None]))
+        else:
+            memory, starts = last.state, None
+        action, memory = controller.act(
+            _columns(episode.observation[None]), memory, starts, self._predict_rng
+        )
+        return Advice(episode.observation, self._for_env(action)[0], controller, memory)
+
+    def _for_env(self, actions: np.ndarray) -> np.ndarray:
+        return to_env_actions(self._known_task().action_space, actions)
+
     def _finish(self) -> None:
-        particles = self.posterior.particles
+        particles, self._serving = self.posterior.particles, None
         self._bound().adopt(particles, self._steps)
 
     def _data_grew(self, steps: int) -> None:
@@ -209,18 +283,25 @@ class ABCThompson(Agent):
 
     def _fit(self, budget: int | None = None) -> Particles:
         explorer, rng = self._bound(), np.random.default_rng([self._entropy, self._steps])
-        if not self._steps:
-            return Particles(
+        history = [e for e in self.history if e.policy is not None or not self.sampler.replays_policy]
+        if history:
+            earlier = explorer.particles if explorer.fitted_at else None
+            with showing_progress("Inferring"):
+                particles = self.sampler.fit(self.problem, history, rng, earlier, budget)
+        else:
+            particles = Particles(
                 self.problem.prior.sample(_PRIOR_DRAWS, rng), np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)
             )
-        earlier = explorer.particles if explorer.fitted_at else None
-        with showing_progress("Inferring"):
-            return self.sampler.fit(self.problem, self.history, rng, earlier, budget)
+        if left_out := self._steps - sum(map(len, history)):
+            return replace(particles, warnings=(*particles.warnings, _LEFT_OUT.format(left_out)))
+        return particles
 
     def _deployed(self) -> Deployment:
         if self._deployment is None:
-            seed = [self._entropy, self._steps, 1]
-            self._deployment = Deployment(self.problem, self.planner, self.posterior.particles, seed)
+            particles = self.posterior.particles  # first, as a new posterior takes up edits to the simulator
+            self._deployment = Deployment(
+                self.problem, self.planner, particles, [self._entropy, self._steps, 1]
+            )
         return self._deployment
 
     def _predict(
@@ -231,9 +312,8 @@ class ABCThompson(Agent):
         else:  # a caller who passes no state cannot tell us of new episodes, and keeps one draw
             again = state is not None and starts is not None and bool(starts.all())
             controller = self._deployed().drawn(self._predict_rng, again)
-        columns = np.ascontiguousarray(observations.reshape(len(observations), -1).T, dtype=float)
-        actions, state = controller.act(columns, state, starts, self._predict_rng)
-        return to_env_actions(self.action_space, actions), state
+        actions, state = controller.act(_columns(observations), state, starts, self._predict_rng)
+        return self._for_env(actions), state
 
     def _log_values(self) -> dict[str, Any]:
         if (particles := self._bound().particles) is None:
@@ -273,7 +353,10 @@ class ABCThompson(Agent):
             return
         self._closed = read_history(content["episodes"], self.problem.model.action_space)
         self._data_grew(sum(map(len, self._closed)))
-        if not content["signature"] or not signature_fits(content["signature"], self.problem):
+        fits = False
+        with suppress(Exception):  # there may be no signature, and a faulty one need not cost the data
+            fits = signature_fits(content["signature"], self.problem)
+        if not fits:
             return  # under another simulator or prior, only the data still holds
         names = self.problem.prior.names
         if final := read_draws(content["posterior"], names):
@@ -286,3 +369,16 @@ class ABCThompson(Agent):
             if (exploring := cache["exploring"])["code"] == code_version():
                 particles = read_draws(exploring["draws"], names) if "draws" in exploring else final
                 explorer.adopt(particles, exploring["steps"])
+
+
+def _columns(rows: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(rows.reshape(len(rows), -1).T, dtype=float)
+
+
+def _as_known(episode: Episode) -> Episode:
+    """The episode, without the stand-ins for what `update` was not told."""
+    if isinstance(episode.policy, _Unknown):
+        episode = replace(episode, policy=None)
+    if episode.rewards is not None and np.isnan(episode.rewards).any():
+        episode = replace(episode, rewards=None)
+    return episode

@@ -13,6 +13,7 @@ hyperparams = {"default": {"policy": "unused", "n_timesteps": 1000}}
 
 
 def main() -> None:
+    """Run the Zoo's command that `sys.argv` names."""
     command = sys.argv.pop(1) if len(sys.argv) > 1 else None
     if command not in ("train", "enjoy"):
         sys.exit("Usage: python -m abc_agents.zoo {train,enjoy} --algo {abc,bcr} [RL Zoo's options]")

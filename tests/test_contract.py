@@ -1,5 +1,6 @@
 """What an SB3 user may expect of either agent."""
 
+import copy
 import csv
 import random
 import subprocess
@@ -14,9 +15,10 @@ from stable_baselines3.common import callbacks, logger
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import SubprocVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+import abc_agents
 from abc_agents import ABCThompson, BCRActorCritic
 from abc_agents.cli import episode_return
 from tests.systems import Counter, counter_simulator
@@ -55,6 +57,46 @@ def test_the_three_forms_of_learn(kind):
     assert agent.learn(total_timesteps=5.0, reset_num_timesteps=False).num_timesteps == 15
     assert env.get_total_steps() == 152
     assert kind(seed=0).learn(cartpole(500)).num_timesteps == (1000 if kind is ABCThompson else 5000)
+
+
+def test_sb3s_arguments_go_by_position(kind, capsys):
+    agent, actions = kind(cartpole(5), seed=0, verbose=1).learn(50, None, 1), Actions()
+    assert capsys.readouterr().out.count("total_timesteps") == 10 + 1
+    assert agent.learn(7, actions, None, "run", False).num_timesteps == 57
+    assert len(actions.taken) == 7 and not capsys.readouterr().out
+
+
+@pytest.mark.parametrize("vectorised", [False, True])
+def test_a_copy_made_in_a_callback_never_steps_the_real_env(kind, vectorised):
+    env = Monitor(Counter())
+
+    def look_ahead(locals_, globals_):
+        assert locals_["self"].get_env().envs[0] is env and "step" not in vars(env)
+        twin = copy.deepcopy(env)
+        twin.step(0)
+        assert twin.unwrapped.steps == env.unwrapped.steps + 1
+        return True
+
+    on_counter(kind, DummyVecEnv([lambda: env]) if vectorised else env).learn(9, look_ahead)
+    assert env.unwrapped.steps == 9
+
+
+def test_a_lone_env_steps_as_in_sb3s_own_vec_env():
+    ours, theirs = BCRActorCritic(cartpole(4)).get_env(), DummyVecEnv([lambda: Monitor(cartpole(4))])
+    results = []
+    for env in ours, theirs:
+        env.seed(0)
+        env.reset()
+        steps = [env.step(np.array([1])) for _ in range(6)]
+        del steps[3][3][0]["episode"]["t"]
+        results.append(repr(steps))
+    assert results[0] == results[1]
+
+
+def test_every_public_name_has_a_docstring(kind):
+    names = [getattr(abc_agents, name) for name in abc_agents.__all__]
+    members = [getattr(kind, name) for name in dir(kind) if not name.startswith("_")]
+    assert [each for each in names + members if not each.__doc__] == []
 
 
 def test_learn_and_predict_say_what_they_lack(kind):
@@ -167,8 +209,9 @@ def test_a_seed_fixes_training_even_with_evaluation_in_between(kind):
         ({"fail_reset": 3, "failure": KeyboardInterrupt()}, 8),
     ],
 )
-def test_an_interruption_keeps_every_step(kind, fault, kept, tmp_path):
-    agent = on_counter(kind, Counter(**fault))
+@pytest.mark.parametrize("vectorised", [False, True])
+def test_an_interruption_keeps_every_step(kind, fault, kept, vectorised, tmp_path):
+    agent = on_counter(kind, DummyVecEnv([lambda: Counter(**fault)]) if vectorised else Counter(**fault))
     with pytest.raises(type(fault["failure"])):
         agent.learn(20)
     assert agent.num_timesteps == kept

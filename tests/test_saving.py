@@ -125,6 +125,14 @@ def test_a_cached_plan_that_cannot_be_read_costs_no_data(member, change):
     assert loaded.predict([0.1], deterministic=True)[0] == agent.predict([0.1], deterministic=True)[0]
 
 
+def test_an_unreadable_signature_costs_only_a_new_fit():
+    agent = make.trained(ABCThompson, "names")
+    file = rewritten(file_of(agent).getvalue(), lambda text: text.replace(b'"answers"', b'"replies"'))
+    loaded = ABCThompson.load(file, simulator=make.TANK)
+    assert make.describe(loaded)["episodes"] == make.describe(agent)["episodes"]
+    assert loaded.posterior.mean()["gain"] == pytest.approx(1.2, rel=1e-3)
+
+
 def test_renaming_the_class_or_a_field_of_a_plan_costs_no_data(monkeypatch):
     agent = make.trained(ABCThompson, "names")
     renamed = dataclasses.make_dataclass("LinearLaw", ["weights"])

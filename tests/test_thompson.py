@@ -99,6 +99,32 @@ def push_step(state, action, p, noise):
     return (0.5 * state[0] + p.gain * action[0],), -((state[0] - 0.3) ** 2), False
 
 
+SET_POINT = 1.0
+
+
+def regulated_step(state, action, p, noise):
+    x = 0.8 * state[0] + p.gain * action[0]
+    return (x,), -((x - SET_POINT) ** 2), False
+
+
+@pytest.mark.parametrize("use", ["predict", "act"])
+def test_new_data_brings_in_an_edited_global(use, monkeypatch):
+    def level_held():
+        agent.observe([0.0, 0.5, 0.9, 0.22], [0.5, 0.5, -0.5])
+        x = np.zeros(1)
+        for _ in range(20):
+            x = 0.8 * x + (
+                agent.act(x, explore=False) if use == "act" else agent.predict(x, None, None, True)[0]
+            )
+        return x[0]
+
+    simulator = simulator_of(regulated_step, {"gain": stats.uniform(0.5, 1)})
+    agent = ABCThompson(simulator=simulator, planner="lqr", seed=0)
+    assert level_held() == pytest.approx(1.0, abs=0.02)
+    monkeypatch.setitem(globals(), "SET_POINT", -2.0)
+    assert level_held() == pytest.approx(-2.0, abs=0.02)
+
+
 def test_draws_differ_while_the_posterior_is_wide_and_the_best_policy_does_not():
     agent = ABCThompson(simulator=simulator_of(push_step, {"gain": stats.uniform(0.4, 2)}), seed=0)
 
@@ -113,9 +139,9 @@ def test_a_model_that_is_ruled_out_is_replaced_within_the_episode():
     planned_for = []
 
     class Spy(PLANNERS["auto"]):
-        def plan(self, problem, params, rng, quick=False):
+        def plan(self, problem, params, rng, budget=None):
             planned_for.append(params[0, 0] / params[2, 0])
-            return super().plan(problem, params, rng, quick)
+            return super().plan(problem, params, rng, budget)
 
     ABCThompson(planner=Spy(), seed=0).learn(gym.make("Pendulum-v1", g=14.0), 40)
     assert planned_for[0] != pytest.approx(14.0, rel=0.02)
@@ -153,6 +179,8 @@ def test_broken_off_and_continued_episodes_are_kept_apart():
         (wrappers.NormalizeObservation, "NormalizeObservation"),
         (wrappers.NormalizeReward, "NormalizeReward"),
         (lambda env: wrappers.RescaleAction(env, np.float32(-1), np.float32(1)), "RescaleAction"),
+        (lambda env: wrappers.RepeatAction(env, 2), "RepeatAction"),
+        (lambda env: wrappers.StickyAction(env, 0.3), "StickyAction"),
         (lambda env: wrappers.FrameStackObservation(env, 2), "(?s)observation space.*FrameStackObservation"),
         (lambda env: VecNormalize(DummyVecEnv([lambda: env])), "VecNormalize"),
     ],

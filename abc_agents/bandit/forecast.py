@@ -1,7 +1,7 @@
 """The critic's prior from a simulator: play every lever on the same sampled models."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,14 +10,18 @@ from abc_agents.bandit.belief import Forecast
 from abc_agents.bandit.breeding import random_weights
 from abc_agents.bandit.linear_pool import LinearPool
 from abc_agents.bandit.pool import Pool
-from abc_agents.core import Model, Reads
-from abc_agents.simulation.episodes import play
+from abc_agents.core import Context, Memory, Model, Reads
+from abc_agents.simulation.budgets import affordable
 from abc_agents.simulation.policy import RandomPolicy, State
+from abc_agents.simulation.rollout import play
 
 Draw = Callable[[int, np.random.Generator], np.ndarray]
 """`draw(n, rng)`, giving parameter sets of shape (parameters, n)."""
 
-_FACTORS = 12
+_FACTORS = 12  # directions in which levers vary together; the critic's cost grows with their square
+# The fewest and most models, and episodes on each, that a lever plays within its nominal seconds.
+_MODELS, _REPEATS, _LEVER_SECONDS = (8, 32), (2, 4), 0.1
+_WILD = 1e15  # an observation whose square still fits in the float32 that policies compute in
 _FOUNDERS = 96  # simulated pulls are cheap, so the default pool starts larger than it would grow
 
 
@@ -31,29 +35,38 @@ class Rehearsal(NamedTuple):
 
 @dataclass
 class _Lever:
-    """One lever of a pool, as a simulation's policy."""
+    """One lever of a pool, as a simulation's policy.
+
+    A pool's state has a layout of its own, from which ended episodes cannot be cut. So the pool is shown
+    every episode to the end, and the memory tells which of them are still going.
+    """
 
     pool: Pool
     lever: int
     observation_shape: tuple[int, ...]
-    state: State = None
-    started: bool = False
     reads: ClassVar[Reads] = "observations"
+    frozen: ClassVar[bool] = False
+    _state: State = field(default=None, init=False)
+    _shown: np.ndarray = field(init=False)
 
-    def act(self, inputs: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        n = inputs.shape[1]
+    def act(
+        self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
+    ) -> tuple[np.ndarray, Memory]:
+        if not memory:
+            self._state, self._shown = None, np.empty(inputs.T.shape)
+        n = len(self._shown)
+        going = memory[0] if memory else np.arange(n)
         # A model that blows up is left out later, and must not upset the policy now.
-        observations = np.clip(np.nan_to_num(inputs.T), -1e15, 1e15).reshape(n, *self.observation_shape)
-        actions, self.state = self.pool.act(
-            self.lever, observations, self.state, np.full(n, not self.started)
-        )
-        self.started = True
-        return actions.reshape(n, -1).T.astype(float)
+        self._shown[going] = np.clip(np.nan_to_num(inputs.T), -_WILD, _WILD)
+        observations = self._shown.reshape(n, *self.observation_shape)
+        actions, self._state = self.pool.act(self.lever, observations, self._state, np.full(n, not memory))
+        return actions.reshape(n, -1)[going].T.astype(float), (going,)
 
 
 def rehearse(pool: Pool, model: Model, draw: Draw, horizon: int, rng: np.random.Generator) -> Rehearsal:
     """Play the pool on models from `draw`. A `LinearPool` first gains random levers to play."""
-    models, repeats = (8, 2) if model.slow else (32, 4)
+    models = affordable(model, max(_REPEATS) * horizon, *_MODELS, _LEVER_SECONDS)
+    repeats = affordable(model, models * horizon, *_REPEATS, _LEVER_SECONDS)
     params = np.repeat(draw(models, rng), repeats, axis=1)
     if isinstance(pool, LinearPool) and len(pool.weights) < _FOUNDERS:
         _populate(pool, model, params, horizon, rng)
@@ -63,11 +76,12 @@ def rehearse(pool: Pool, model: Model, draw: Draw, horizon: int, rng: np.random.
     for lever in range(len(pool)):
         policy = _Lever(pool, lever, model.observation_space.shape)
         # Every lever meets the same starts and noise, so that their differences are their own.
-        for moment in play(model, policy, params, horizon, np.random.default_rng(seed)):
-            sound = np.isfinite(moment.next_observations).all(axis=0)
-            returns[lever] += np.where(moment.live, np.where(sound, moment.rewards, np.nan), 0.0)
-            steps[lever] += moment.live
-            terminates = terminates or bool(moment.terminated.any())
+        for step in play(
+            model, policy, params, horizon, np.random.default_rng(seed), streams=models * repeats
+        ):
+            returns[lever, step.labels] += step.rewards
+            steps[lever, step.labels] += 1
+            terminates = terminates or bool((step.terminated & ~np.isnan(step.rewards)).any())
     return Rehearsal(summarise(returns.reshape(len(pool), models, repeats)), float(steps.mean()), terminates)
 
 
@@ -88,8 +102,8 @@ def summarise(returns: np.ndarray) -> Forecast:
 def _populate(
     pool: LinearPool, model: Model, params: np.ndarray, horizon: int, rng: np.random.Generator
 ) -> None:
-    for moment in play(model, RandomPolicy(model.action_space), params, horizon, rng):
-        seen = moment.observations[:, moment.live & (np.abs(moment.observations) < 1e15).all(axis=0)]
+    for step in play(model, RandomPolicy(model.action_space), params, horizon, rng):
+        seen = step.before[:, (np.abs(step.before) < _WILD).all(axis=0)]
         if seen.size:
             pool.watch(seen.T)
     while len(pool.weights) < _FOUNDERS:

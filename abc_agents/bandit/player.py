@@ -8,8 +8,8 @@ import numpy as np
 from abc_agents.bandit.belief import Scores
 from abc_agents.bandit.critic import Critic
 from abc_agents.bandit.forecast import Rehearsal
-from abc_agents.bandit.growth import CAPACITY, Growth
-from abc_agents.bandit.linear_pool import LinearPool
+from abc_agents.bandit.growth import Growth
+from abc_agents.bandit.linear_pool import CAPACITY, LinearPool
 from abc_agents.bandit.log import Ending, PullLog
 from abc_agents.bandit.pacing import EPISODE, SHORTEST_HOLD, Pacing, Pull, affordable_length, trial_pulls
 from abc_agents.bandit.pool import Pool
@@ -17,6 +17,11 @@ from abc_agents.bandit.unfinished import Unfinished
 from abc_agents.real_env import Step
 
 _FIRST_TRIED = 8  # levers; fewer scores say too little of the untried ones to pass them over
+_LATE = (
+    2 / 3
+)  # of the budget; after it, rough scores are worth more than the few exact ones that could follow
+_GUESSED_EPISODES = 100  # in a budget, for want of a real episode to go by
+_ENCORE = 0.1  # `learn` may be called again, so expect at least this share of the steps so far to come
 
 
 @dataclass
@@ -78,8 +83,8 @@ class Player:
         self._budget, self._goal = budget, self.steps + budget
         self.unfinished.waiting = []
         if len(self.pulls) != num_envs:
-            for pull in filter(None, self.pulls):
-                self._break_off(pull)
+            for env in range(len(self.pulls)):
+                self.interrupt(env)
             self.pulls, self.clocks, self._memory = [None] * num_envs, [0] * num_envs, None
         if not self.pacing or self.length == EPISODE:
             return
@@ -94,8 +99,26 @@ class Player:
                 self._set_length(SHORTEST_HOLD)
         self._review(pool)
 
+    @property
+    def steps_left(self) -> int:
+        """Of the budget that `begin` was given."""
+        return self._goal - self.steps
+
+    def interrupt(self, env: int) -> None:
+        """Break off this env's pull, if it has one."""
+        if pull := self.pulls[env]:
+            self._break_off(pull)
+            self.pulls[env] = None
+
+    def hand_to(self, env: int, lever: int, start: bool) -> None:
+        """Make the pull in this env one of `lever`, which has been chosen by other means than the critic."""
+        if not (pull := self.pulls[env]) or pull.lever != lever:
+            self.interrupt(env)
+            self.pulls[env] = Pull(lever, self.length, start)
+            self.pulled += 1
+
     def finish(self) -> None:
-        """`learn` has taken its last step."""
+        """No more steps may come, so let the episodes under way count for what they prove."""
         self.unfinished.waiting = self._episodes_under_way()
 
     def act(
@@ -132,8 +155,7 @@ class Player:
         pull.add(step.reward)
         if (pacing := self.pacing) and (self.length != EPISODE or self.fallback):
             news = pacing.watch(env, pull.lever, step, self.clocks[env], crowded=self.length == 1)
-            # Late in the budget, rough scores are worth more than the few exact ones that could replace them.
-            if news and (pacing.episodic or self.fallback or 3 * self.steps < 2 * self._goal):
+            if news and (pacing.episodic or self.fallback or self.steps < _LATE * self._goal):
                 self._review(pool)
         if self.length == EPISODE:
             self.unfinished.watch(pull)
@@ -157,7 +179,7 @@ class Player:
 
     def _next_lever(self, pool: Pool, temperature: float | None, rng: np.random.Generator) -> int:
         self.pulled += 1
-        left = self._goal - self.steps
+        left = self.steps_left
         if isinstance(pool, LinearPool):
             busy = [pull.lever for pull in self.pulls if pull]
             if (lever := self.growth.propose(pool, self.critic, left / self._budget, busy, rng)) is not None:
@@ -174,10 +196,8 @@ class Player:
                 return self.critic.least_pulled(rng, unscored)
         if self.pacing and self.pulled <= trial_pulls(self.length, len(pool), self._goal):
             return self.critic.least_pulled(rng)
-        # The first pull's guess is for want of a real episode to go by.
-        steps_per_pull = self.length or (self.steps or self._budget / 100) / self.pulled
-        # `learn` may be called again, so never act as though nothing more could be gained.
-        return self.critic.choose(rng, max(left, self.steps / 10) / steps_per_pull, temperature)
+        steps_per_pull = self.length or (self.steps or self._budget / _GUESSED_EPISODES) / self.pulled
+        return self.critic.choose(rng, max(left, _ENCORE * self.steps) / steps_per_pull, temperature)
 
     def _episodes_under_way(self) -> list[Pull]:
         return [pull for pull in self.pulls if pull and self.length == EPISODE]

@@ -1,13 +1,23 @@
 """A pool of the user's own policies: anything with SB3's `predict`, and plain functions."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import spaces
 
 from abc_agents.real_env import same_actions
 from abc_agents.simulation.policy import State
+
+
+class Predictor(Protocol):
+    """A model with SB3's `predict`."""
+
+    def predict(self, *arguments: Any, **keywords: Any) -> tuple[Any, Any]: ...
+
+
+Candidate = Predictor | Callable[[Any], Any]
+"""A policy of the user's: such a model, or a function from an observation to an action."""
 
 
 def list_policies(policies: Any) -> list[Any]:
