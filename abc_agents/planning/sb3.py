@@ -78,7 +78,7 @@ class TrainedPolicy:
 
 @dataclass(frozen=True)
 class SB3Planner:
-    """Trains an algorithm's "MlpPolicy", or "MlpLstmPolicy". It needs only `reset` and `step` of the simulator.
+    """Trains an algorithm's multilayer policy. It needs only `reset` and `step` of the simulator.
 
     Attributes:
         algorithm: A class with SB3's API, or the name of one of SB3's own.

@@ -45,16 +45,14 @@ class Lattice:
 
         A state outside the lattice counts as the nearest one inside.
         """
-        states = np.ascontiguousarray(wrap_angles(states, self.periodic), np.float64)
-        corners, fractions = np.empty(states.shape[1], np.int32), np.empty(states.shape[::-1], np.float32)
-        _locate(self.positions, self.shape, states, corners, fractions)
-        return corners, fractions
+        return _locate(self.positions, self.shape, self._wrapped(states))
 
     def interpolate(self, table: np.ndarray, states: np.ndarray) -> np.ndarray:
         """Blend the rows of a float32 `table`, (nodes, k), at each state. The result has shape (n, k)."""
-        blend = np.zeros((states.shape[1], table.shape[1]))
-        _interpolate(table, self.shape, *self.locate(states), blend)
-        return blend
+        return _interpolate(table, self.positions, self.shape, self._wrapped(states))
+
+    def _wrapped(self, states: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(wrap_angles(states, self.periodic) if self.periodic else states, float)
 
 
 def place_nodes(count: int, groups: list[tuple[np.ndarray, float, float]]) -> np.ndarray:
@@ -79,9 +77,8 @@ def place_nodes(count: int, groups: list[tuple[np.ndarray, float, float]]) -> np
 
 
 @numba.njit(cache=True, error_model="numpy")
-def _locate(
-    positions: np.ndarray, shape: np.ndarray, states: np.ndarray, corners: np.ndarray, fractions: np.ndarray
-) -> None:
+def _locate(positions: np.ndarray, shape: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    corners, fractions = np.empty(states.shape[1], np.int32), np.empty(states.shape[::-1], np.float32)
     for i in range(len(corners)):
         first = corner = 0
         for d in range(len(shape)):
@@ -95,12 +92,15 @@ def _locate(
             corner = corner * shape[d] + below - first
             first += shape[d]
         corners[i] = corner
+    return corners, fractions
 
 
 @numba.njit(cache=True)
 def _interpolate(
-    table: np.ndarray, shape: np.ndarray, corners: np.ndarray, fractions: np.ndarray, blend: np.ndarray
-) -> None:
+    table: np.ndarray, positions: np.ndarray, shape: np.ndarray, states: np.ndarray
+) -> np.ndarray:
+    corners, fractions = _locate(positions, shape, states)
+    blend = np.zeros((len(corners), table.shape[1]))
     for i in range(len(corners)):
         for vertex in range(1 << len(shape)):
             offset, weight = 0, 1.0
@@ -110,3 +110,4 @@ def _interpolate(
                 weight *= fractions[i, d] if far else 1.0 - fractions[i, d]
             for k in range(table.shape[1]):
                 blend[i, k] += weight * table[corners[i] + offset, k]
+    return blend
