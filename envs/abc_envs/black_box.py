@@ -5,8 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
+from abc_envs.mujoco_faults import SILENCE, checked_step
 from abc_envs.prior import Prior, Resampler
+
+SEEDS = 2**31  # what any library accepts as a seed lies below this
 
 _BOOKKEEPERS = gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker
 
@@ -22,7 +26,8 @@ class EnvSimulator:
 
     def build(self, params: Mapping[str, float]) -> gym.Env:
         """A new env, without the wrappers that `gym.make` adds: the step limit is the real env's."""
-        env = self.make_env(**params)
+        with SILENCE:
+            env = self.make_env(**params)
         if not isinstance(env, gym.Env):
             raise TypeError(f"`make_env` must return a gymnasium.Env, not {env!r}.")
         while isinstance(env, _BOOKKEEPERS):
@@ -42,10 +47,13 @@ class ResampledEnv(gym.Env):
         super().reset(seed=seed)
         self._env.close()
         self._env = self._draw()
-        return self._env.reset(seed=int(self.np_random.integers(2**31)), options=options)
+        return self._env.reset(seed=int(self.np_random.integers(SEEDS)), options=options)
 
     def step(self, action: Any) -> Any:
-        return self._env.step(action)
+        try:
+            return checked_step(self._env, action)
+        except ArithmeticError:  # Python's way of giving NaN
+            return np.full(self.observation_space.shape or (), np.nan), np.nan, True, False, {}
 
     def close(self) -> None:
         self._env.close()

@@ -9,6 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from abc_envs.black_box import EnvSimulator
+from abc_envs.mujoco_faults import SILENCE
 from abc_envs.prior import Belief, Prior
 from abc_envs.simulator import Simulator
 
@@ -28,7 +29,8 @@ def mujoco_simulator(env_id: str, prior: Mapping[str, Belief] | None = None, **k
 
 def mujoco_physics(env_id: str, **kwargs: Any) -> dict[str, float]:
     """Every parameter's name and usual value: mass_<body>, damping_<joint>, friction_<geom>, gear_<motor>."""
-    model = gym.make(env_id, **kwargs).unwrapped.model  # type: ignore[attr-defined]
+    with SILENCE:
+        model = gym.make(env_id, **kwargs).unwrapped.model  # type: ignore[attr-defined]
     return {name: float(view[0]) for name, view in _views(model).items()}
 
 

@@ -3,17 +3,26 @@
 import subprocess
 import sys
 
+import gymnasium as gym
 import numba
 import numpy as np
 import pytest
 
 pytest.importorskip("mujoco")
 
-from abc_agents import ABCThompson
+import mujoco
+from gymnasium.envs.mujoco.ant_v5 import AntEnv
+from gymnasium.envs.mujoco.inverted_pendulum_v5 import InvertedPendulumEnv
+from scipy import stats
+
+from abc_agents import ABCThompson, Simulator
 from abc_agents.cli import episode_return
-from abc_agents.simulation.model import build_model
+from abc_agents.simulation.black_box import SimulatorWarning
+from abc_agents.simulation.model import build_model, sampling_env
+from abc_agents.simulation.policy import RandomPolicy
 from abc_envs.mujoco_physics import make_mujoco, mujoco_physics, mujoco_simulator
 from abc_envs.prior import around
+from abc_envs.spaces import random_actions
 from benchmarks.black_box.tasks import hidden, mujoco_task
 
 
@@ -59,6 +68,86 @@ def test_threaded_rollouts_match_the_env(monkeypatch):
         if env.step(action)[2]:
             break
     assert ours[:12, 0] == pytest.approx(env.unwrapped.state_vector(), abs=1e-4)
+
+
+@pytest.fixture
+def two_threads(monkeypatch):
+    monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", 2)
+
+
+@pytest.mark.parametrize(
+    "task", [k for k, spec in gym.registry.items() if k.endswith("-v5") and "mujoco" in str(spec.entry_point)]
+)
+def test_every_gymnasium_env_is_settable_and_steps_alike_in_any_batch(task, two_threads):
+    name, usual = next(iter(mujoco_physics(task).items()))
+    (model, prior), rng = build_model(mujoco_simulator(task, {name: around(usual)})), np.random.default_rng(0)
+    assert model.rewindable and model._runner.threads == 2
+    params = prior.sample(2, rng)
+    starts = model.reset(params, rng.standard_normal((1, 64)))
+    actions = np.stack([random_actions(model.action_space, 64, rng) for _ in range(4)])
+    together = np.vstack(model.rollout(starts, actions, params))
+    for i in range(2):
+        alone = model.rollout(starts[:, [i]], actions[:, :, [i]], params[:, [i]])
+        np.testing.assert_array_equal(np.vstack(alone)[:, 0], together[:, i])
+
+
+class WindyPendulum(InvertedPendulumEnv):
+    def __init__(self, gain=1.0, wind=0.0, gusts=0.0):
+        super().__init__()
+        self.gain, self.wind, self.gusts = gain, wind, gusts
+
+    def step(self, action):
+        self.data.xfrc_applied[1, 0] = self.wind + self.gusts * np.sin(20 * self.data.time)
+        return super().step(self.gain * action)
+
+
+@pytest.mark.parametrize(
+    ("name", "belief", "truth"),
+    [("gain", stats.uniform(0.5, 1), 0.8), ("wind", stats.uniform(-50, 100), 20.0)],
+)
+def test_a_force_or_a_scaled_action_acts_in_a_large_batch(name, belief, truth, two_threads):
+    model, _ = build_model(Simulator.from_env(WindyPendulum), {name: belief})
+    env = WindyPendulum(**{name: truth})
+    starts = np.tile(env.reset(seed=0)[0][:, None], 300)
+    states = model.step(starts, np.full((1, 1), 0.5), np.full((1, 1), truth)).states
+    assert states[:, -1] == pytest.approx(env.step(np.full(1, 0.5))[0], abs=1e-6)
+
+
+def test_a_clock_is_found_although_the_median_switches_it_off():
+    with pytest.warns(SimulatorWarning, match="did not repeat"):
+        build_model(Simulator.from_env(WindyPendulum), {"gusts": stats.uniform(-300, 600)})
+
+
+def test_a_reward_with_memory_does_not_pass_for_one_that_lags():
+    class SmoothAnt(AntEnv):
+        last = 0.0
+
+        def control_cost(self, action):
+            change, self.last = action - self.last, action
+            return np.sum(change**2)
+
+    with pytest.warns(SimulatorWarning, match="did not repeat"):
+        build_model(Simulator.from_env(SmoothAnt))
+
+
+@pytest.mark.parametrize("n", [2, 300])
+def test_divergence_is_a_silent_breakdown(n, two_threads, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    model, prior = build_model(mujoco_simulator("HalfCheetah-v5", {"gear_bthigh": around(120.0)}))
+    params, rng = np.array([[1e14, 120.0]]), np.random.default_rng(0)
+    starts = model.reset(params, rng.standard_normal((1, n)))
+    states, rewards, terminated = model.step(starts, np.ones((6, 1)), params)
+    assert np.isnan(states[:, ::2]).all() and np.isnan(rewards[::2]).all() and not terminated.any()
+    assert np.isfinite(states[:, 1::2]).all()
+
+    broken, sound = model.episodes(RandomPolicy(model.action_space), params, 5, rng)
+    assert np.isnan(broken.rewards).tolist() == [True] and np.isfinite(sound.rewards).sum() == 5
+    env = sampling_env(model, prior, lambda n, rng: params[:, :1], 5)
+    env.reset(seed=0)
+    assert np.isnan(env.step(np.ones(6))[1])
+
+    assert capfd.readouterr() == ("", "") and not list(tmp_path.iterdir())
+    assert mujoco.get_mju_user_warning() is None  # the real env may still warn
 
 
 def test_hoppers_masses_are_found():

@@ -8,6 +8,8 @@ from scipy import stats
 from abc_agents import ABCThompson, Simulator
 from abc_agents.simulation.black_box import SimulatorWarning
 from abc_agents.simulation.model import build_model
+from abc_envs import MODELS
+from abc_envs.compiled import Batch
 from abc_envs.hidden import make_with_physics
 from abc_envs.prior import around
 from benchmarks.black_box.tasks import CART_PRIOR, Cart, SealedCart, lunar_lander, pendulum
@@ -64,6 +66,33 @@ def test_a_step_into_failure_pays_the_same_twice():
     falling = column(0, 0, 0.205, 2.0)
     outcomes = [model.step(falling, column(0), column(0.5)) for _ in range(2)]
     assert [(o.rewards[0], o.terminated[0]) for o in outcomes] == [(1.0, True)] * 2
+
+
+def test_params_may_change_at_each_step_as_in_the_compiled_model():
+    rng, compiled = np.random.default_rng(0), Batch(MODELS["CartPole-v1"])
+    prior, model = compiled.simulator.prior, model_of(cartpole, {"length": around(0.5)})
+    params = np.tile(prior.median[:, None], (12, 1, 2))
+    lengths = params[:, [prior.names.index("length")]] = rng.uniform(0.25, 1.0, (12, 1, 2))
+    starts, actions = rng.uniform(-0.1, 0.1, (4, 8)), rng.integers(2, size=(12, 1, 8)).astype(float)
+    outcome = model.rollout(starts, actions, lengths, gamma=0.9)
+    assert 0 < outcome.terminated.sum() < 8
+    np.testing.assert_allclose(
+        np.vstack(outcome), np.vstack(compiled.rollout(starts, actions, params, gamma=0.9))
+    )
+
+
+def test_an_observation_follows_the_params_that_it_is_asked_under():
+    class Gauged(Cart):
+        def _get_obs(self):
+            return self.push * self.state
+
+        def step(self, action):
+            rest = super().step(action)[1:]
+            return self._get_obs(), *rest
+
+    model = model_of(Gauged)
+    states = model.step(column(1, 1), column(0), column(1, 0.2)).states
+    assert model.observe(states, column(2, 0.2)) == pytest.approx(2 * states)
 
 
 def test_state_kept_beside_the_state_attribute_is_found_out():

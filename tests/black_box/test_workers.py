@@ -1,7 +1,6 @@
 """Slow simulations give the same result here, on local workers and on a Dask cluster."""
 
 import os
-from functools import partial
 
 import joblib
 import numpy as np
@@ -47,10 +46,11 @@ def test_workers_give_the_same_posterior(tmp_path):
     assert list(tmp_path.glob("*.calls"))
 
 
-def test_workers_give_the_same_steps_and_episodes():
+@pytest.mark.parametrize("backend", ["loky", "threading", "multiprocessing"])
+def test_workers_give_the_same_steps_and_episodes(backend):
     def results(n_jobs):
-        model, prior = build_model(Simulator.from_env(partial(Cart, gusts=0.3)), CART_PRIOR, n_jobs)
-        rng = np.random.default_rng(0)
+        simulator = Simulator.from_env(lambda **params: Cart(gusts=0.3, **params))
+        (model, prior), rng = build_model(simulator, CART_PRIOR, n_jobs), np.random.default_rng(0)
         params, noise = prior.sample(7, rng), rng.standard_normal((5, 1, 21))
         outcome = model.rollout(model.reset(params, noise[0]), rng.random((5, 1, 3)), params, noise)
         return np.r_[
@@ -58,7 +58,8 @@ def test_workers_give_the_same_steps_and_episodes():
             returns(play(model, RandomPolicy(Cart.action_space), params, 9, rng), params.shape[1], 1),
         ]
 
-    np.testing.assert_array_equal(results(2), results(1))
+    with joblib.parallel_config(backend=backend):
+        np.testing.assert_array_equal(results(2), results(1))
 
 
 def test_a_dask_cluster_that_loses_a_worker_gives_the_same_posterior(tmp_path):

@@ -15,12 +15,26 @@ from mujoco import rollout
 from abc_agents.simulation.black_box.access import Access
 
 _PHYSICS = mujoco.mjtState.mjSTATE_FULLPHYSICS
+_TIME = 0  # its place in such a state
+
+
+def can_run_ahead(env: Any) -> bool:
+    """Whether `env.step` is known to hand its action straight to the physics, and to do nothing else to it.
+
+    Only Gymnasium's own are. Another might apply a force or scale its action under just some parameters,
+    states or draws, so that no trial can clear it.
+    """
+    kind = type(env)
+    patched = any(callable(value) and hasattr(kind, name) for name, value in vars(env).items())
+    return kind.__module__.startswith("gymnasium.envs.mujoco.") and not patched and env.frame_skip > 1
 
 
 def run_ahead(
     envs: list[Any], access: Access, states: np.ndarray, actions: np.ndarray, threads: int
-) -> np.ndarray:
-    """Each particle's state one physics step before the end of each action, (n, steps, physics size).
+) -> list[np.ndarray | None]:
+    """Each particle's state one physics step before the end of each action, (steps, physics size).
+
+    It is None where MuJoCo gave up on the way.
 
     Args:
         actions: As the envs take them, shape (n, steps, action size).
@@ -30,9 +44,14 @@ def run_ahead(
     for env, state, start in zip(envs, states.T, starts, strict=True):
         access.write(env, state)
         mujoco.mj_getState(env.model, env.data, start, _PHYSICS)
+    starts[:, _TIME] = 1.0  # not zero, so that a reset shows
     controls = np.repeat(actions.astype(float), skip, axis=1)[:, :-1]
     workspaces = [mujoco.MjData(models[0]) for _ in range(threads)]
-    return np.ascontiguousarray(rollout.rollout(models, workspaces, starts, controls)[0][:, skip - 2 :: skip])
+    paths = rollout.rollout(models, workspaces, starts, controls)[0]
+    # At any warning, the clock stops or goes back.
+    finished = (np.diff(paths[:, :, _TIME], prepend=starts[:, [_TIME]]) > 0).all(axis=1)
+    waypoints = np.ascontiguousarray(paths[:, skip - 2 :: skip])
+    return [path if sound else None for path, sound in zip(waypoints, finished, strict=True)]
 
 
 @contextmanager

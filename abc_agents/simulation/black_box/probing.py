@@ -5,17 +5,38 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from abc_agents.simulation.black_box.access import CARRIED, IS_STATE, Access, is_mujoco, possible_accesses
+from abc_agents.simulation.black_box.access import (
+    CARRIED,
+    IS_STATE,
+    Access,
+    is_mujoco,
+    possible_accesses,
+    refresh_mujoco,
+)
 from abc_agents.simulation.black_box.draws import DictatedDraws
-from abc_agents.simulation.black_box.runner import Runner
+from abc_agents.simulation.black_box.runner import THREADED_STEPS, Runner
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.rows import spread, wrap_angles
 from abc_envs.black_box import EnvSimulator
+from abc_envs.mujoco_faults import checked_step
 from abc_envs.prior import Prior
 from abc_envs.spaces import random_actions, to_env_actions
+from abc_envs.trial import DRAWS_TRIED
 
-_EPISODES, _STEPS, _DRAWS = 3, 40, 32
-_LONG_EPISODE = 1001
+_EPISODES, _STEPS = 3, 40  # recorded: several starts, and long enough to reach contacts and endings
+_HELD = 8  # steps for which each random action is held, to get somewhere
+_LONG_EPISODE = 1001  # just past the usual step limit
+
+# Errors that are allowed, as shares of a channel's spread.
+_SAME = 1e-5  # float32's rounding
+_REPEATED = 1e-2  # MuJoCo's solver without its warm start
+_LAG_AT_WORST, _LAG_AS_A_RULE = 0.5, 0.05  # what MuJoCo reports lags its state by up to one physics step
+_ROUNDING = 1e-6  # float32's again, as a share of the value itself
+
+_PART_OF_A_TURN = 2.0  # radians; no simple fraction of a turn, at which a symmetric part would look unmoved
+_ANGLE_TRIALS = 3  # states at which a row is turned
+_CHANGED_LEVEL = 0.9  # the quantile to which a parameter is moved: far from the median, yet plausible
+_IDLE_EPISODES, _IDLE_STEPS = 2, 50  # played to see its effect; each parameter costs that many
 
 
 class Recording(NamedTuple):
@@ -45,13 +66,16 @@ def first_env(simulator: EnvSimulator, prior: Prior) -> Any:
     return env
 
 
-def check_finite(runner: Runner, prior: Prior, action_space: Any) -> None:
-    """Raise if a step breaks down under every draw from the prior."""
-    for params in prior.sample(_DRAWS, np.random.default_rng(0)).T:
+def sound_params(runner: Runner, prior: Prior, action_space: Any) -> np.ndarray:
+    """A draw from the prior under which a step does not break down, at which to try the env out.
+
+    The median would not do: it is often zero or one, where a parameter switches its part of the env off.
+    """
+    for params in prior.sample(DRAWS_TRIED, np.random.default_rng(0)).T:
         (played,) = runner.episodes(params[:, None], np.arange(1), RandomPolicy(action_space), 1)
         if np.isfinite(played.observations.sum() + played.rewards.sum()):
-            return
-    raise ValueError(f"The simulator gave NaN or infinity under all of {_DRAWS} draws from the prior.")
+            return params
+    raise ValueError(f"The simulator gave NaN or infinity under all of {DRAWS_TRIED} draws from the prior.")
 
 
 def find_access(runner: Runner, params: np.ndarray, threads: int) -> Findings:
@@ -62,37 +86,43 @@ def find_access(runner: Runner, params: np.ndarray, threads: int) -> Findings:
         candidate = replace(runner, access=access)
         try:
             recording = _record(env, access)
-            trouble = _trouble(candidate, params, recording)
+            trouble = _observation_trouble(candidate, params, recording) or _step_trouble(
+                candidate, params, recording, env
+            )
         except (TypeError, ValueError, AttributeError, IndexError) as error:
             trouble = f"trying it raised {error!r}"
         if trouble is None:
-            if (
-                threads > 1
-                and is_mujoco(env)
-                and env is env.unwrapped
-                and env.get_wrapper_attr("frame_skip") > 1
-            ):
+            if threads > 1 and is_mujoco(env) and not runner.simulator.set_state:
                 candidate = _threaded_if_same(candidate, params, recording, threads)
             return Findings(candidate, recording)
     return Findings(runner, None, trouble)
 
 
-def _record(env: Any, access: Access) -> Recording:
+def _record(env: Any, access: Access, refreshed: bool = False) -> Recording:
     rng, draws, columns, most = np.random.default_rng(0), DictatedDraws(), [], 0
     untouched = draws.bit_generator.state
     for episode in range(_EPISODES):
         state = access.read(env, env.reset(seed=1 + episode)[0])
         env.unwrapped.np_random = draws
         for t in range(_STEPS):
-            if t % 8 == 0:  # held, to get somewhere
+            if t % _HELD == 0:
                 action = random_actions(env.action_space, 1, rng)
             draws.dictate(np.zeros(0))
-            seen, reward, terminated, _, _ = env.step(to_env_actions(env.action_space, action)[0])
+            if refreshed:
+                refresh_mujoco(env)
+            try:
+                seen, reward, terminated, _, _ = checked_step(
+                    env, to_env_actions(env.action_space, action)[0]
+                )
+            except ArithmeticError:
+                break
             after, most = access.read(env, seen), max(most, draws.used)
             columns.append((state, action[:, 0], np.r_[after, np.ravel(seen), reward, terminated]))
             state = after
             if terminated or not np.isfinite(state).all():
                 break
+    if not columns:
+        raise ValueError("every first step broke down")
     if draws.bit_generator.state != untouched:
         raise ValueError("its steps draw from np_random other than by normal, uniform or random")
     states, actions, results = (np.column_stack(part) for part in zip(*columns, strict=True))
@@ -104,46 +134,70 @@ def _replayed(runner: Runner, params: np.ndarray, states: np.ndarray, actions: n
     return runner.rollout(states, actions[None], params[:, None].repeat(n, axis=1), np.zeros((1, 0, n)), 1.0)
 
 
-def _close(first: np.ndarray, second: np.ndarray, share: float) -> bool:
-    slack = share * spread(second)[:, None]
-    return first.shape == second.shape and np.allclose(first, second, 1e-6, slack, equal_nan=True)
+def _close(first: np.ndarray, second: np.ndarray, slack: np.ndarray) -> np.ndarray:
+    """Which rows agree, given a slack for each."""
+    return np.isclose(first, second, _ROUNDING, slack[:, None], equal_nan=True).all(axis=1)
 
 
-def _trouble(runner: Runner, params: np.ndarray, recording: Recording) -> str | None:
+def _observation_trouble(runner: Runner, params: np.ndarray, recording: Recording) -> str | None:
     assert runner.access
-    states, actions, results, _ = recording
-    after, seen = results[: len(states)], results[len(states) : -2]
+    after, seen = np.split(recording.results[:-2], [len(recording.states)])
     if runner.access.observation == IS_STATE:
-        if not _close(after, seen, 1e-5):
+        if after.shape != seen.shape or not _close(after, seen, _SAME * spread(seen)).all():
             return "its observation is not its state"
     elif runner.access.observation != CARRIED:
         derived = runner.observe(after, params[:, None].repeat(after.shape[1], axis=1))
-        # Loosely, as the positions that MuJoCo reports lag its state by up to one physics step.
         if not (
-            _close(derived, seen, 0.5) and np.median(np.abs(derived - seen).T / spread(seen), 0).max() < 0.05
+            derived.shape == seen.shape
+            and _close(derived, seen, _LAG_AT_WORST * spread(seen)).all()
+            and np.median(np.abs(derived - seen).T / spread(seen), axis=0).max() < _LAG_AS_A_RULE
         ):
             return "its observation does not follow from its state"
-    endings = np.flatnonzero(results[-1])
-    over_and_over = np.full(_LONG_EPISODE, results[-1].argmin())  # finds a clock that runs on by itself
-    order = np.r_[np.random.default_rng(0).permutation(states.shape[1])[:40], endings, endings, over_and_over]
-    replayed = _replayed(runner, params, states[:, order], actions[:, order])
-    if not np.allclose(replayed, results[:, order], 1e-6, 1e-2 * spread(results)[:, None], equal_nan=True):
+    return None
+
+
+def _step_trouble(runner: Runner, params: np.ndarray, recording: Recording, env: Any) -> str | None:
+    assert runner.access
+    repeated = _repeated_rows(runner, params, recording)
+    if not repeated[-2] and is_mujoco(env):
+        # A reward may read positions that lag the state. It has to repeat once they do not.
+        repeated[-2] = _repeated_rows(runner, params, _record(env, runner.access, refreshed=True))[-2]
+    if not repeated.all():
         return "steps from a restored state did not repeat, so it keeps state or randomness elsewhere"
     return None
 
 
+def _repeated_rows(runner: Runner, params: np.ndarray, recording: Recording) -> np.ndarray:
+    states, actions, results, _ = recording
+    endings = np.flatnonzero(results[-1])
+    over_and_over = np.full(_LONG_EPISODE, results[-1].argmin())  # finds a clock that runs on by itself
+    shuffled = np.random.default_rng(0).permutation(states.shape[1])[:_STEPS]
+    order = np.r_[shuffled, endings, endings, over_and_over]
+    replayed = _replayed(runner, params, states[:, order], actions[:, order])
+    return _close(replayed, results[:, order], _REPEATED * spread(results))
+
+
 def _threaded_if_same(runner: Runner, params: np.ndarray, recording: Recording, threads: int) -> Runner:
-    """An env that changes its actions, or its state between physics steps, cannot be run ahead."""
-    threaded, columns = replace(runner, threads=threads), np.arange(256) % recording.states.shape[1]
-    arguments = params, recording.states[:, columns], recording.actions[:, columns]
-    return (
-        threaded if np.array_equal(_replayed(threaded, *arguments), _replayed(runner, *arguments)) else runner
+    """Even in one of Gymnasium's envs, the user's XML file may hold something that does not run ahead."""
+    from abc_agents.simulation.black_box.mujoco_batch import can_run_ahead
+
+    if not can_run_ahead(runner.env(params)):
+        return runner
+    threaded, columns = (
+        replace(runner, threads=threads),
+        np.arange(THREADED_STEPS) % recording.states.shape[1],
     )
+    arguments = params, recording.states[:, columns], recording.actions[:, columns]
+    same = np.array_equal(_replayed(threaded, *arguments), _replayed(runner, *arguments))
+    return threaded if same else runner
 
 
 def find_angles(runner: Runner, params: np.ndarray, recording: Recording) -> tuple[int, ...]:
     """The state's rows for which a full turn changes nothing, though a part of one does."""
-    size, columns = len(recording.states), np.linspace(0, recording.states.shape[1] - 1, 3).astype(int)
+    size, columns = (
+        len(recording.states),
+        np.linspace(0, recording.states.shape[1] - 1, _ANGLE_TRIALS).astype(int),
+    )
     states, actions = recording.states[:, columns], recording.actions[:, columns]
     usual = _replayed(runner, params, states, actions)
 
@@ -151,20 +205,23 @@ def find_angles(runner: Runner, params: np.ndarray, recording: Recording) -> tup
         offset = shift * np.eye(size)[:, [row]]
         results = _replayed(runner, params, states + offset, actions)
         change = wrap_angles(results[:size] - offset - usual[:size], (row,))
-        return bool(np.abs(np.vstack([change, results[-2:] - usual[-2:]])).max() < 1e-5)
+        return bool(np.abs(np.vstack([change, results[-2:] - usual[-2:]])).max() < _SAME)
 
     assert runner.access
     own = size - (len(usual) - size - 2) * (runner.access.observation == CARRIED)
-    return tuple(row for row in range(own) if unmoved(row, 2 * np.pi) and not unmoved(row, 2.0))
+    return tuple(row for row in range(own) if unmoved(row, 2 * np.pi) and not unmoved(row, _PART_OF_A_TURN))
 
 
 def idle_parameters(runner: Runner, prior: Prior, action_space: Any) -> list[str]:
-    """The unknown parameters that change nothing in two episodes of random play."""
+    """The unknown parameters that change nothing in some episodes of random play."""
     size = len(prior.unknown)
-    params = prior.quantiles(0.5 + 0.4 * np.eye(size, size + 1))
+    params = prior.quantiles(np.where(np.eye(size, size + 1), _CHANGED_LEVEL, 0.5))
 
     def played(column: int) -> np.ndarray:
-        episodes = runner.episodes(params[:, [column, column]], np.arange(2), RandomPolicy(action_space), 50)
+        seeds = np.arange(_IDLE_EPISODES)
+        episodes = runner.episodes(
+            params[:, [column] * len(seeds)], seeds, RandomPolicy(action_space), _IDLE_STEPS
+        )
         return np.concatenate([np.r_[e.observations.ravel(), e.rewards] for e in episodes])
 
     usual = played(size)

@@ -16,11 +16,11 @@ from abc_agents.core import Context, Memory, Policy
 from abc_agents.simulation.black_box.access import Access
 from abc_agents.simulation.black_box.draws import DictatedDraws
 from abc_envs.black_box import EnvSimulator
+from abc_envs.mujoco_faults import checked_step
 from abc_envs.spaces import size, to_env_actions
 
-_KEPT_ENVS = 400
-_THREADED_STEPS = 256
-_BREAKDOWNS = FloatingPointError, OverflowError, ZeroDivisionError  # Python's ways of giving NaN
+THREADED_STEPS = 256  # below this, starting MuJoCo's threads costs more than it saves
+_KEPT_ENVS = 400  # one for each particle of a usual batch; more would take much memory with MuJoCo
 
 
 class Played(NamedTuple):
@@ -81,26 +81,28 @@ class Runner:
         moves = to_env_actions(envs[0].action_space, actions.transpose(1, 2, 0).reshape(entries, -1))
         moves = moves.reshape(n, steps, *moves.shape[1:])
         out = np.full((n, len(states) + size(envs[0].observation_space) + 2), np.nan)
-        sound, waypoints, draws = np.isfinite(states).all(axis=0), None, DictatedDraws()
-        if self.threads > 1 and n > 1 and n * steps >= _THREADED_STEPS and sound.all():
+        sound, draws = np.isfinite(states).all(axis=0), DictatedDraws()
+        waypoints: list[Any] = [None] * n
+        if self.threads > 1 and n > 1 and n * steps >= THREADED_STEPS and sound.all():
             from abc_agents.simulation.black_box import mujoco_batch
 
-            waypoints = mujoco_batch.run_ahead(envs, self.access, states, moves, self.threads)
+            if all(map(mujoco_batch.can_run_ahead, set(envs))):  # the factory may choose by the parameters
+                waypoints = mujoco_batch.run_ahead(envs, self.access, states, moves, self.threads)
 
         for i in np.flatnonzero(sound).tolist():
             env, total, terminated = envs[i], 0.0, True
             self.access.write(env, states[:, i])
             env.unwrapped.np_random = draws
             try:
-                with nullcontext() if waypoints is None else mujoco_batch.jumping(env, waypoints[i]):
+                with nullcontext() if waypoints[i] is None else mujoco_batch.jumping(env, waypoints[i]):
                     for t in range(steps):
                         draws.dictate(noise[t, :, i])
-                        seen, reward, terminated, _, _ = env.step(moves[i, t])
+                        seen, reward, terminated, _, _ = checked_step(env, moves[i, t])
                         total += gamma**t * float(reward)
                         if terminated:
                             break
                 out[i] = np.concatenate([self.access.read(env, seen), np.ravel(seen), (total, terminated)])
-            except _BREAKDOWNS:
+            except ArithmeticError:  # Python's way of giving NaN
                 terminated = True
             if terminated:  # an env may remember that it has ended, as CartPole does
                 env.reset(seed=0)
@@ -121,8 +123,10 @@ class Runner:
             action, memory = policy.act(seen[-1][:, None], memory, Context(len(rewards)), rng)
             actions.append(action)
             try:
-                observation, reward, terminated, _, _ = env.step(to_env_actions(env.action_space, action)[0])
-            except _BREAKDOWNS:
+                observation, reward, terminated, _, _ = checked_step(
+                    env, to_env_actions(env.action_space, action)[0]
+                )
+            except ArithmeticError:
                 observation, reward = seen[-1], np.nan
             seen.append(np.array(observation, dtype=float).ravel())
             rewards.append(float(reward))
