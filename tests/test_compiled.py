@@ -294,6 +294,15 @@ def test_an_index_past_the_end_is_a_step_that_broke_down(table):
     assert outcome.terminated.tolist() == [False, True, *[False] * 5]
 
 
+def test_an_array_state_is_bounds_checked_and_stops_where_it_terminated():
+    def step(state, action, p, noise):
+        return state + 1.0, state[int(state[0])], state[1] > 5.0
+
+    batch = Batch(simulator_of(step, {}, 2, lambda p, z: np.zeros(2)))
+    outcome = batch.rollout(np.array([[0.0, 1.0, 1.0], [3.0, 3.0, 7.0]]), np.ones((2, 1, 1)), NOTHING)
+    np.testing.assert_array_equal(np.vstack(outcome).T, [[2, 5, 4, 0], [*[np.nan] * 3, 0], [2, 8, 7, 1]])
+
+
 def test_the_users_own_error_is_raised_as_in_python():
     def step(state, action, p, noise):
         if state[0] > 100.0:

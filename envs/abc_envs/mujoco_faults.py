@@ -6,6 +6,7 @@ its initial pose and carries on.
 
 import sys
 import threading
+from functools import cache
 from typing import Any
 
 
@@ -38,11 +39,17 @@ def checked_step(env: Any, action: Any) -> Any:
     data: Any = getattr(env.unwrapped, "data", None)
     if type(data).__name__ != "MjData":
         return env.step(action)
-    kinds = sys.modules["mujoco"].mjtWarning
-    counts = data.warning.number[int(kinds.mjWARN_BADQPOS) : int(kinds.mjWARN_BADCTRL) + 1]  # also QVEL, QACC
+    counts = data.warning.number[_divergences()]
     counts.fill(0)
     with SILENCE:
         result = env.step(action)
     if any(counts.tolist()):
         raise FloatingPointError("MuJoCo diverged.")
     return result
+
+
+@cache
+def _divergences() -> slice:
+    """Where MuJoCo counts bad positions, velocities, accelerations and controls."""
+    kinds = sys.modules["mujoco"].mjtWarning
+    return slice(int(kinds.mjWARN_BADQPOS), int(kinds.mjWARN_BADCTRL) + 1)

@@ -74,12 +74,11 @@ def _set_mujoco(env: Any, state: np.ndarray) -> None:
     velocities, rest = model.nq, model.nq + model.nv
     data.qpos[:], data.qvel[:], data.act[:] = state[:velocities], state[velocities:rest], state[rest:]
     data.ctrl[:] = 0.0
-    refresh_mujoco(env)
+    mujoco.mj_forward(model, data)
 
 
 def refresh_mujoco(env: Any) -> None:
-    """Work out positions and forces from the state. After a step they lag it by part of a physics step."""
+    """Work out positions from the state. After a step they lag it by part of a physics step."""
     import mujoco
 
     mujoco.mj_forward(env.unwrapped.model, env.unwrapped.data)
-    mujoco.mj_rnePostConstraint(env.unwrapped.model, env.unwrapped.data)

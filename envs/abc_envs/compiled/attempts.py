@@ -7,8 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-BREAKDOWNS = ArithmeticError, ValueError, IndexError
-"""How Python reports a state that the equations do not cover, such as one beyond the end of a table."""
+from abc_envs.trial import BREAKDOWNS
 
 NO_STEP = 0.0, 0.0, False
 
@@ -25,7 +24,8 @@ def attempt(function: Callable[..., Any], arguments: tuple[Any, ...], instead: A
 def compiled_attempt(context: Any, function: Any, arguments: Any, instead: Any) -> Any:
     """Stands in for `attempt`. It cannot tell one exception from another, and gives zeros after any.
 
-    Unlike `try`, this makes the error a plain flag, so a loop over particles still vectorises.
+    Unlike `try`, this makes the error a plain flag, so a loop over particles still vectorises. As after any
+    error, Numba does not free the arrays that the function held.
     """
     call = function.get_call_type(context, tuple(arguments), {})
 

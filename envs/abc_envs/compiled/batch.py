@@ -227,7 +227,7 @@ def _uses_fourth_argument(function: Any) -> bool:
 
 
 def _rows(array: np.ndarray, rows: int, name: str) -> np.ndarray:
-    # The kernels do not check bounds.
+    # The kernels check bounds only within the user's functions.
     if array.shape[-2] != rows or not array.shape[-1]:
         raise ValueError(f"`{name}` needs {rows} rows and at least one column, but has shape {array.shape}.")
     return np.ascontiguousarray(array, np.float64)

@@ -45,6 +45,9 @@ def advance(
             fill(work, system.action_at, actions[t], start, count)
             fill(work, system.noise_at, noise[t % len(noise)], start, count)
             for i in range(count):
+                total, ended = read(cells, system.outcome_at + i, (0.0, 0.0))
+                if system.one_by_one and ended != 0.0:  # in a vector, an idle particle costs nothing
+                    continue
                 arguments = (
                     read(cells, system.state_at + i, system.state),
                     read(cells, system.action_at + i, system.action),
@@ -52,7 +55,6 @@ def advance(
                     read(cells, system.noise_at + i, system.noise),
                 )
                 raised, (state, reward, terminated) = system.attempt(system.users_step, arguments, NO_STEP)
-                total, ended = read(cells, system.outcome_at + i, (0.0, 0.0))
                 outcome = total + discount * reward, RAISED if raised else 1.0 if terminated else 0.0
                 write(cells, system.state_at + i, state, len(system.state), ended == 0.0)
                 write(cells, system.outcome_at + i, outcome, 2, ended == 0.0)

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
+import numpy as np
 from numba import njit
 
 from abc_envs.compiled.attempts import NO_STEP, attempt, compiled_attempt
@@ -51,6 +52,7 @@ class System:
         }
         offsets = accumulate((ROW * count for count in rows.values()), initial=0)
         self._constants = dict(zip([*rows, "block_size"], offsets, strict=True)) | example._asdict()
+        self._constants["one_by_one"] = isinstance(example.state, np.ndarray)  # allocating never vectorises
         functions = {f"users_{name}": getattr(simulator, name) for name in ("step", "reset", "observe")}
         kinds = [type(value).__name__ for value in example]
         self.fingerprint, self._portable = fingerprint(
@@ -82,7 +84,9 @@ class System:
 
     def in_python(self, template: Any) -> FunctionType:
         """A copy of `template` that calls the user's own functions."""
-        return _bind(template, namespace("python", **self._functions, **self._constants))
+        return _bind(
+            template, namespace("python", **self._functions, **self._constants | {"one_by_one": True})
+        )
 
     def _rebound(self, kind: str, stand_ins: dict[Any, Any]) -> ModuleType:
         if (tag := f"{kind}_{self.fingerprint}") not in _REBOUND:
