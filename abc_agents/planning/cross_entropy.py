@@ -12,7 +12,7 @@ from abc_agents.core import Context, Memory, Reads
 from abc_agents.planning.evaluation import relevant_steps, ruin
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scales import state_scales
-from abc_agents.planning.scenarios import start_states
+from abc_agents.planning.scenarios import TRIALS, start_states
 from abc_agents.simulation.budgets import within
 from abc_agents.simulation.policy import Law
 from abc_agents.simulation.problem import Problem
@@ -67,7 +67,7 @@ class FeedbackPlanner(NeedsState):
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> FeedbackPolicy:
         model, scale = problem.model, state_scales(problem, params).typical[:, None]
-        starts = start_states(problem, params, 64, rng)
+        starts = start_states(problem, params, TRIALS, rng)
         centre = mean_state(starts, model.periodic)
         # Weights act on scaled states and a constant, and give a share of the action's range.
         shape = size(model.action_space), model.state_size + 1

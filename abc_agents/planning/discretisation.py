@@ -12,6 +12,8 @@ from abc_agents.simulation.problem import Problem
 Corners = tuple[Sequence[float], Sequence[float]]
 """The lowest and the highest value of each state variable."""
 
+_COVERED, _MARGIN = (0.005, 0.995), 0.1  # quantiles of random play, and a share to add on each side
+
 
 def check_counts(settings: Any, *names: str) -> None:
     """Raise unless these attributes are positive integers."""
@@ -48,8 +50,8 @@ def state_box(problem: Problem, box: Corners | None) -> np.ndarray:
     model = problem.model
     if box is not None:
         return checked_box(box, model.state_size)
-    low, high = np.quantile(problem.survey.states, [0.005, 0.995], axis=1)
-    margin = np.where(high > low, 0.1 * (high - low), problem.survey.state_scale)
+    low, high = np.quantile(problem.survey.states, _COVERED, axis=1)
+    margin = np.where(high > low, _MARGIN * (high - low), problem.survey.state_scale)
     corners = np.array([low - margin, high + margin])
     if model.observes_state:
         space = model.observation_space

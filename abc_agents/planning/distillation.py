@@ -9,7 +9,6 @@ from typing import ClassVar
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from abc_agents.core import Policy, Reads
 from abc_agents.simulation.budgets import affordable
@@ -17,6 +16,7 @@ from abc_agents.simulation.policy import Law, RandomPolicy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import play
 from abc_agents.simulation.rows import in_turn
+from abc_envs.compiled import cached_njit
 from abc_envs.spaces import ActionSpace
 
 _PAIRS, _STEPS = 12, 150  # of episodes to demonstrate, and in each
@@ -110,7 +110,7 @@ def _best_split(observations: np.ndarray, targets: np.ndarray) -> tuple[int, flo
     return (int(channel), middle if middle < high else low) if gains.any() else (-1, 0.0)
 
 
-@njit(cache=True)
+@cached_njit()
 def _leaves(
     channels: np.ndarray, thresholds: np.ndarray, children: np.ndarray, inputs: np.ndarray
 ) -> np.ndarray:

@@ -77,7 +77,7 @@ class PlanFollower:
         self._seed = int(rng.integers(2**32))
         self._periodic = problem.model.periodic
         scale, moved = state_scales(problem, params)
-        self._reach = (_RELATED * scale + _NOISE_REACH * noise_spread(problem, params, 1))[:, None]
+        self._reach = (_RELATED * scale + _NOISE_REACH * noise_spread(problem, params))[:, None]
         self._leeway = (scale * np.where(moved, 1.0, _UNMOVED))[:, None]
         self._fallback = problem.survey.starts[:, :1]
         self._low, self._high = action_bounds(problem.model.action_space)

@@ -10,6 +10,9 @@ from abc_agents.simulation.rows import in_turn, wrap_angles
 from abc_envs.compiled import Outcome
 from abc_envs.spaces import random_actions
 
+# In units of the survey's scales: where to look for a goal that random play missed, and a goal's size.
+_AFIELD, _LEAST_WIDTH, _SMALL_GOAL = 3.0, 0.01, 0.25
+
 
 class Payoffs(NamedTuple):
     """What single steps paid.
@@ -18,9 +21,8 @@ class Payoffs(NamedTuple):
         flat: Whether all that did not end the episode paid the same.
         rate: The most that one of those paid.
         prize: The most that an ending paid, or 0 if that is more.
-        bar: An ending that pays this much is a success, and one that pays less is a failure.
-        perilous: Whether there were failures.
-        winnable: Whether there were successes.
+        perilous: Whether there were failures: endings that paid less than going on does.
+        winnable: Whether there were other endings, which are successes.
         goal: The mean and the standard deviation of the states of success, each of shape (state size, 1),
             if those lie in one small region.
     """
@@ -28,7 +30,6 @@ class Payoffs(NamedTuple):
     flat: bool
     rate: float
     prize: float
-    bar: float
     perilous: bool
     winnable: bool
     goal: tuple[np.ndarray, np.ndarray] | None
@@ -63,12 +64,12 @@ def payoffs(problem: Problem, params: np.ndarray) -> Payoffs:
     # A few hits say nothing of a goal's size, so look again around them, or else farther afield.
     goal, reached = None, after[:, terminated & (rewards >= bar)]
     for _ in range(2):
-        after, rewards, terminated = probe(around(reached, 1.0) if reached.size else around(known, 3.0))
+        after, rewards, terminated = probe(around(reached, 1.0) if reached.size else around(known, _AFIELD))
         reached = np.hstack([reached, after[:, terminated & (rewards >= bar)]])
         prize = rewards.max(where=terminated, initial=prize)
     if reached.size:
         offsets = wrap_angles(reached - reached[:, :1], model.periodic)
-        widths = offsets.std(axis=1, keepdims=True) + 0.01 * scale
-        if (widths < 0.25 * scale).any():
+        widths = offsets.std(axis=1, keepdims=True) + _LEAST_WIDTH * scale
+        if (widths < _SMALL_GOAL * scale).any():
             goal = reached[:, :1] + offsets.mean(axis=1, keepdims=True), widths
-    return Payoffs(least == rate, rate, float(prize), float(bar), bool(perilous), reached.size > 0, goal)
+    return Payoffs(least == rate, rate, float(prize), bool(perilous), reached.size > 0, goal)

@@ -38,13 +38,12 @@ def state_scales(problem: Problem, params: np.ndarray) -> Scales:
     return Scales(typical, (ends[:, : n // 2] != ends[:, n // 2 :]).any(axis=1))
 
 
-def noise_spread(problem: Problem, params: np.ndarray, steps: int) -> np.ndarray:
-    """The standard deviation that some steps of noise give each state variable, shape (state size,)."""
+def noise_spread(problem: Problem, params: np.ndarray) -> np.ndarray:
+    """The standard deviation that one step of noise gives each state variable, shape (state size,)."""
     model, rng = problem.model, np.random.default_rng(0)
     if not len(problem.survey.noise_rows):
         return np.zeros(model.state_size)
     start = start_states(problem, params, 1, rng)
-    actions = random_actions(model.action_space, steps, rng).T[:, :, None]
-    noise = rng.standard_normal((steps, model.noise_size, _NOISE_DRAWS))
-    ends = model.rollout(start, actions, params[:, :1], noise).states
+    noise = rng.standard_normal((model.noise_size, _NOISE_DRAWS))
+    ends = model.step(start, random_actions(model.action_space, 1, rng), params[:, :1], noise).states
     return np.nan_to_num(wrap_angles(ends - ends[:, :1], model.periodic).std(axis=1))

@@ -11,6 +11,9 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import in_turn
 from abc_envs.spaces import ActionSpace, action_bounds
 
+TRIALS = 64
+"""How many starts a frozen policy is tried from. A failure in a few per cent of episodes then shows."""
+
 
 class Scenarios(NamedTuple):
     """Equally likely cases, one to a column."""

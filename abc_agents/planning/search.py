@@ -12,7 +12,6 @@ from abc_agents.planning.evaluation import relevant_steps, safe_step
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
 from abc_agents.planning.payoffs import payoffs
 from abc_agents.planning.requirements import NeedsState
-from abc_agents.planning.scales import noise_spread
 from abc_agents.planning.scenarios import Scenarios, action_menu
 from abc_agents.planning.shooting import evolve
 from abc_agents.planning.thinning import Thinner
@@ -22,8 +21,19 @@ from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
 
 _SHORT = 48  # steps to look ahead once a system has left its plan, unless a distant goal is all that pays
+_SHORT_SHARE = 8  # such a search gets one in so many of the branches, as it may come at every step
 _PATIENCE = 24  # steps between searches for a goal that the last search did not find
 _OVERHEAD = 3e-8  # nominal seconds of thinning for each model step
+_SCOUT_BRANCHES = 900
+_NARROWEST = 12  # states kept at each depth, however many actions there are
+_LEADER_SHARE = 3  # one more state is kept among the leaders for so many others
+_FULL_MENU = 3  # action entries, up to which every corner is tried
+# A plan to a goal is repaired by brief rounds of shooting, which cost far less than a search.
+_REPAIR_GENERATIONS, _REPAIR_POPULATION = (0, 2, 4), 64
+_REPAIR_LOSS, _REPAIR_DELAY = (
+    0.02,
+    4,
+)  # the share of its rewards that it may lose, and the steps that it may gain
 
 
 @dataclass(frozen=True)
@@ -66,7 +76,7 @@ class SearchPlanner(NeedsState):
                     return repaired
                 branches //= 2
             elif not search.payoffs.flat or search.payoffs.survival:
-                steps, branches = min(steps, _SHORT), branches // 8
+                steps, branches = min(steps, _SHORT), branches // _SHORT_SHARE
             elif earlier.aimless:  # it found no goal, and one step on it would find none either
                 left = min(earlier.trusted, _PATIENCE)
                 return trace(problem, params, state, earlier.actions[: left + 1], left)._replace(aimless=True)
@@ -78,7 +88,7 @@ class SearchPlanner(NeedsState):
 
 def scout(problem: Problem, params: np.ndarray, starts: np.ndarray, rng: np.random.Generator) -> list[Plan]:
     """A fair path from each start, found with little effort."""
-    solve = SearchPlanner(branches=900).solver(problem, params)
+    solve = SearchPlanner(branches=_SCOUT_BRANCHES).solver(problem, params)
     return [solve(start, None, rng) for start in starts.T]
 
 
@@ -88,7 +98,6 @@ class _Search:
     def __init__(self, problem: Problem, params: np.ndarray) -> None:
         self.problem, self.params = problem, params[:, :1].copy()
         self.payoffs = payoffs(problem, params)
-        self._jolts = _jolts(problem, self.params) if self.payoffs.perilous else None
 
     def best_actions(
         self, state: np.ndarray, steps: int, branches: int, rng: np.random.Generator
@@ -97,8 +106,10 @@ class _Search:
         problem, model = self.problem, self.problem.model
         menu = _menu(problem, rng)
         choices = menu.shape[1]
-        width = max(12, branches // choices)
-        thin_all, thin_leaders = (Thinner(w, model.periodic, model.state_size) for w in (width, width // 3))
+        width = max(_NARROWEST, branches // choices)
+        thin_all, thin_leaders = (
+            Thinner(w, model.periodic, model.state_size) for w in (width, width // _LEADER_SHARE)
+        )
         states, returns = state[:, None], np.zeros(1)
         survivors: list[np.ndarray] = []  # at each depth, parent * choices + action for each state kept
         best, best_depth, best_child = -np.inf, 0, 0
@@ -132,8 +143,6 @@ class _Search:
                 kept = np.flatnonzero(chosen)
             survivors.append(kept)
             states, returns = states.take(kept, axis=1), returns[kept]
-            if self._jolts is not None:
-                returns -= discount * self._risks(states, menu)
 
         path = [best_child]
         for kept in reversed(survivors[:best_depth]):
@@ -150,31 +159,14 @@ class _Search:
         distances = np.abs(wrap_angles(states - centre, self.problem.model.periodic) / widths).sum(axis=0)
         return np.where(scores > -np.inf, -distances, -np.inf)
 
-    def _risks(self, states: np.ndarray, menu: np.ndarray) -> np.ndarray:
-        """A penalty for each state that noise could jolt into a bad ending, so that paths keep a margin."""
-        assert self._jolts is not None
-        jolted = (states[:, None] + self._jolts[:, :, None]).reshape(len(states), -1)
-        _, rewards, terminated = safe_step(self.problem, jolted, menu[:, [menu.shape[1] // 2]], self.params)
-        failed = terminated & (rewards < self.payoffs.bar)
-        unit = abs(self.payoffs.rate) or self.problem.survey.reward_scale
-        return unit * failed.reshape(-1, states.shape[1]).sum(axis=0)
-
-
-def _jolts(problem: Problem, params: np.ndarray) -> np.ndarray | None:
-    """Shifts of each state variable, up and down, that a few steps of noise may cause: (state size, n)."""
-    if not len(problem.survey.noise_rows):
-        return None
-    shifts = np.diag(4.0 * noise_spread(problem, params, 8))
-    return np.hstack([shifts, -shifts])
-
 
 def _menu(problem: Problem, rng: np.random.Generator) -> np.ndarray:
     """The actions to branch on. A large Box has too many corners, so it gets its centre and some of them."""
     space = problem.model.action_space
-    if size(space) <= 3:
+    if size(space) <= _FULL_MENU:
         return action_menu(space, 3)
     low, high = action_bounds(space)
-    signs = rng.integers(-1, 2, (len(low), 13))
+    signs = rng.integers(-1, 2, (len(low), 3**_FULL_MENU // 2))
     return (low + high) / 2 + (high - low) / 2 * np.hstack([signs, 0 * low, -signs])
 
 
@@ -182,11 +174,18 @@ def _repair(
     problem: Problem, params: np.ndarray, state: np.ndarray, earlier: Plan, rng: np.random.Generator
 ) -> Plan | None:
     """A plan that ends the episode, changed a little if need be, if it earns nearly what it promised."""
-    enough = earlier.value(problem.gamma) - 0.02 * np.abs(earlier.rewards).sum()
-    actions = np.vstack([earlier.actions, earlier.actions[[-1] * 4]])  # it may now take a little longer
-    for generations in 0, 2, 4:
+    enough = earlier.value(problem.gamma) - _REPAIR_LOSS * np.abs(earlier.rewards).sum()
+    actions = np.vstack([earlier.actions, earlier.actions[[-1] * _REPAIR_DELAY]])
+    for generations in _REPAIR_GENERATIONS:
         actions, value = evolve(
-            problem, Scenarios(params, None), state, actions, len(actions), 64, generations, rng
+            problem,
+            Scenarios(params, None),
+            state,
+            actions,
+            len(actions),
+            _REPAIR_POPULATION,
+            generations,
+            rng,
         )
         if value >= enough:
             return trace(problem, params, state, actions, len(earlier.actions))

@@ -2,8 +2,13 @@
 
 import math
 
-import numba
 import numpy as np
+
+from abc_agents.simulation.rows import wrapped
+from abc_envs.compiled import cached_njit
+
+_FILLED = 4  # a cloud seldom fills more dimensions, however many the state has
+_FINEST = 4.0  # divisions of an axis for each state to keep; enough even if the cloud is a line
 
 
 class Thinner:
@@ -11,9 +16,9 @@ class Thinner:
 
     def __init__(self, width: int, periodic: tuple[int, ...], state_size: int) -> None:
         self._width = width
-        self._periods = np.where(np.isin(np.arange(state_size), periodic), 2 * np.pi, 0.0)
+        self._angles = np.isin(np.arange(state_size), periodic)
         self._divisions = 2.0 * width ** (1 / state_size)
-        self._rate = 1 / min(state_size, 4)
+        self._rate = 1 / min(state_size, _FILLED)
 
     def __call__(self, states: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """The columns of `states` to keep: in each cell, the one with the highest score.
@@ -23,28 +28,27 @@ class Thinner:
         """
         states = np.ascontiguousarray(states)  # or Numba would compile again for each layout
         while True:
-            kept = _best_in_cells(states, scores, self._periods, self._divisions)
+            kept = _best_in_cells(states, scores, self._angles, self._divisions)
             # A small cloud says little of the right size, unless most of it has fallen into the same cells.
             if len(scores) > min(self._width, 2 * len(kept)):
                 change = (self._width / max(len(kept), 1)) ** self._rate
-                self._divisions = min(self._divisions * change, 4.0 * self._width)
+                self._divisions = min(self._divisions * change, _FINEST * self._width)
             if len(kept) <= 2 * self._width:
                 return kept
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _best_in_cells(
-    states: np.ndarray, scores: np.ndarray, periods: np.ndarray, divisions: float
+    states: np.ndarray, scores: np.ndarray, angles: np.ndarray, divisions: float
 ) -> np.ndarray:
     size, n = states.shape
     keys, reach, row = np.empty(n, np.intp), np.empty(n), np.empty(n)
     for i in range(n):
         keys[i], reach[i] = 0, 0.0
     for d in range(size):
-        low, high, period = math.inf, -math.inf, periods[d]
+        low, high, angle = math.inf, -math.inf, angles[d]
         for i in range(n):
-            x = states[d, i]
-            row[i] = x = x - period * np.floor(x / period + 0.5) if period else x
+            row[i] = x = wrapped(states[d, i]) if angle else states[d, i]
             if scores[i] > -math.inf:
                 low, high = x if x < low else low, x if x > high else high
         if high > low:

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
-from numba import njit
 
 from abc_agents.core import Context, Memory, Reads
 from abc_agents.planning.discretisation import Corners, check_counts, check_grid, checked_box, state_box
 from abc_agents.simulation.budgets import PERIOD, within
 from abc_agents.simulation.problem import Problem
-from abc_envs.compiled import Batch
+from abc_agents.simulation.rows import wrapped
+from abc_envs.compiled import Batch, cached_njit
 from abc_envs.compiled.block import BLOCK, ROW, cells_of, read, write
 
 _LARGEST_TABLE = 20_000_000
@@ -153,7 +153,7 @@ def _search(
             for row in range(len(system.state)):
                 x = block[system.state_at + row * ROW + lane]
                 if grid[2, row]:
-                    x -= math.tau * np.floor(x / math.tau + 0.5)
+                    x = wrapped(x)
                 x = (x - grid[0, row]) * grid[1, row]
                 cell = cell * intervals + int(min(x if x > 0.0 else 0.0, intervals - 1.0))
             paths[root, lengths[root], 0], paths[root, lengths[root], 1] = cell, choices[cell]
@@ -191,7 +191,7 @@ def _search(
     return steps
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract"})
+@cached_njit(error_model="numpy", fastmath={"contract"})
 def _back_up(
     table: np.ndarray,
     choices: np.ndarray,

@@ -10,6 +10,7 @@ from abc_envs.spaces import random_actions
 
 _SAME = 3e-4  # of each row's scale; so small a difference changes no plan
 _FEWEST_PROBES, _PROBES = 32, 512
+_USUAL_DRAWS = 16  # fewer draws get no more probes, so that the verdict on a pair is the same in any company
 
 
 def disagreement(problem: Problem, params: np.ndarray) -> np.ndarray:
@@ -46,7 +47,7 @@ def distinct_draws(problem: Problem, params: np.ndarray) -> np.ndarray:
 def _gaps(problem: Problem, params: np.ndarray) -> np.ndarray:
     """Each draw's next state and reward less the first draw's, in scales: (state size + 1, m, probes)."""
     model, survey, m = problem.model, problem.survey, params.shape[1]
-    states = survey.states[:, : affordable(model, max(m, 16), _FEWEST_PROBES, _PROBES)]
+    states = survey.states[:, : affordable(model, max(m, _USUAL_DRAWS), _FEWEST_PROBES, _PROBES)]
     n, rng = states.shape[1], np.random.default_rng(0)
     noise, actions = step_noise(model, n, rng), random_actions(model.action_space, n, rng)
     outcome = model.step(states, actions, np.repeat(params, n, axis=1), noise)

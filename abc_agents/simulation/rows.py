@@ -1,19 +1,30 @@
 """Arithmetic on the rows of a batch."""
 
+from typing import Any
+
 import numpy as np
+from numba.extending import register_jitable
+
+_EXTREMES = 0.02, 0.98
+
+
+@register_jitable
+def wrapped(angles: Any) -> Any:
+    """Angles in [-pi, pi). Compiled code may call it too."""
+    return angles - 2 * np.pi * np.floor(angles / (2 * np.pi) + 0.5)
 
 
 def wrap_angles(states: np.ndarray, periodic: tuple[int, ...]) -> np.ndarray:
     """A copy of `states`, or of differences between states, with the `periodic` rows in [-pi, pi)."""
     states = states.copy()
     for row in periodic:
-        states[row] -= 2 * np.pi * np.floor(states[row] / (2 * np.pi) + 0.5)
+        states[row] = wrapped(states[row])
     return states
 
 
 def spread(rows: np.ndarray) -> np.ndarray:
     """Each row's standard deviation, less its extremes. A constant row gets its size, or else 1."""
-    low, high = np.nanquantile(rows, [0.02, 0.98], axis=1, keepdims=True)
+    low, high = np.nanquantile(rows, _EXTREMES, axis=1, keepdims=True)
     size = np.maximum(np.abs(low), np.abs(high))[:, 0]
     scale = np.where(size > 0, size, 1.0)
     # A model that blows up under part of the prior must not set the scale, unless only extremes vary.

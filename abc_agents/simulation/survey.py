@@ -16,6 +16,12 @@ _SECONDS = 0.06
 _FEWEST_EPISODES, _EPISODES, _STEPS = 16, 256, 128
 _KEPT = 16  # states for each episode
 _SLOWEST_CHANGE = 0.05  # the chance of a new action at each step, in the episode that holds them longest
+# A path diverges if its reach grows by these factors late on, as no low power of time does.
+_THIRD_QUARTER, _LAST_QUARTER = 5, 4
+# It is left out from so many typical first moves and spreads of the starts, or typical reaches of the others.
+_FIRST_MOVES, _START_SPREADS, _REACHES = 30, 10, 3
+_TYPICAL, _FEWEST_OTHERS = 0.3, 0.1  # a quantile that is low, since most paths may diverge; and a share
+_WIDE_NOISE = 3.0  # standard deviations, to set off rare events too
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,15 +103,17 @@ def _run_away(paths: np.ndarray) -> np.ndarray:
     """
     distances = np.nan_to_num(np.abs(paths - paths[0]), nan=0.0, posinf=1e300)
     half, most, whole = (distances[: 1 + len(paths) * k // 4].max(axis=0) for k in (2, 3, 4))
-    # No low power of time keeps up this pace.
-    diverged = (((whole > 4 * most) & (most > 5 * half) & (half > 0)) | (whole > RUNAWAY / 10)).any(axis=0)
+    diverged = (
+        ((whole > _LAST_QUARTER * most) & (most > _THIRD_QUARTER * half) & (half > 0))
+        | (whole > RUNAWAY / 10)
+    ).any(axis=0)
     if not diverged.any():
         return np.zeros_like(paths[:, 0], dtype=bool)
-    typical = np.quantile(np.maximum.accumulate(distances), 0.3, axis=2)
+    typical = np.quantile(np.maximum.accumulate(distances), _TYPICAL, axis=2)
     first_move = typical[(typical > 0).argmax(axis=0), np.arange(paths.shape[1])]
-    limit = 30 * first_move + 10 * np.nanstd(paths[0], axis=1)
-    if (~diverged).mean() > 0.1:
-        limit = np.maximum(limit, 3 * np.median(whole[:, ~diverged], axis=1))
+    limit = _FIRST_MOVES * first_move + _START_SPREADS * np.nanstd(paths[0], axis=1)
+    if (~diverged).mean() > _FEWEST_OTHERS:
+        limit = np.maximum(limit, _REACHES * np.median(whole[:, ~diverged], axis=1))
     return diverged & np.maximum.accumulate(
         (distances > np.where(limit > 0, limit, np.inf)[:, None]).any(axis=1)
     )
@@ -116,7 +124,7 @@ def _noise_rows(model: Model, states: np.ndarray, params: np.ndarray, rng: np.ra
         return np.arange(0)
     n = states.shape[1]
     actions = random_actions(model.action_space, n, rng)
-    noise = 3.0 * rng.standard_normal((model.noise_size, n))  # wide, to set off rare events too
+    noise = _WIDE_NOISE * rng.standard_normal((model.noise_size, n))
     before = np.vstack(model.step(states, actions, params, noise))
 
     def matters(row: int) -> bool:

@@ -43,8 +43,8 @@ def plant(simulator: Simulator, noise: float = 0.0) -> gym.Env:
 
 def uncompiled(simulator: Simulator) -> Simulator:
     """The same system, behind a call that Numba cannot compile."""
-    slow, step = copy(simulator), partial(simulator.step)
-    slow.step = lambda state, action, params, noise: step(state, action, params, noise)
+    slow, step = copy(simulator), {"hidden": simulator.step}
+    slow.step = lambda state, action, params, noise: step["hidden"](state, action, params, noise)
     return slow
 
 

@@ -12,6 +12,11 @@ import numpy as np
 _PENALTIES = np.geomspace(1e-7, 1e3, 21)  # for each simulation
 _FEWEST = 20  # simulations from which to learn anything
 _ROUNDING = 1e-6  # real observations are usually float32
+_BULK, _BULK_WIDTH = (0.05, 0.5, 0.95), 3.3  # quantiles, and the standard deviations between the outer two
+_TAILS = 4.0  # standard deviations, beyond which a statistic is drawn in
+# A misfit has this many times any simulation's leverage, under this penalty for each simulation; or it lies
+# beyond them all by so many errors of the regression, plus a share of their range.
+_UNLIKE, _LEVERAGE_PENALTY, _BEYOND, _BEYOND_SHARE = 3.0, 1e-3, 2.0, 0.15
 
 
 class Comparison(NamedTuple):
@@ -45,19 +50,22 @@ def learned(scores: np.ndarray, summaries: np.ndarray, observed: np.ndarray) -> 
 
     # The plain part keeps what a linear regression cannot see, such as a parameter that enters squared.
     distances = np.sqrt(np.sum(offsets**2, axis=0) + plain)
-    leverage, real_leverage = _leverages(features, real, 1.0 / (variances + 1e-3 * n))
-    unlike_any = real_leverage.item() > 3.0 * np.max(leverage / (1.0 - leverage))
-    beyond_all = np.maximum(offsets.min(axis=1), -offsets.max(axis=1)) > 2.0 + 0.15 * np.ptp(offsets, axis=1)
+    leverage, real_leverage = _leverages(features, real, 1.0 / (variances + _LEVERAGE_PENALTY * n))
+    unlike_any = real_leverage.item() > _UNLIKE * np.max(leverage / (1.0 - leverage))
+    gaps = np.maximum(offsets.min(axis=1), -offsets.max(axis=1))
+    beyond_all = gaps > _BEYOND + _BEYOND_SHARE * np.ptp(offsets, axis=1)
     misfit = unlike_any or beyond_all.any()
     return Comparison(distances, centre + prediction + stretch * residuals, bool(misfit))
 
 
 def _standardise(summaries: np.ndarray, observed: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Both at the simulations' centre and scale, with heavy tails drawn in."""
-    low, centre, high = np.quantile(summaries, [0.05, 0.5, 0.95], axis=1, keepdims=True)
+    low, centre, high = np.quantile(summaries, _BULK, axis=1, keepdims=True)
     floor = 10 * _ROUNDING * np.abs(centre) + 1e-12
-    scale = np.where(high - low > floor, (high - low) / 3.3, summaries.std(axis=1, keepdims=True)) + floor
-    both = 4.0 * np.arcsinh((np.hstack([summaries, observed]) - centre) / (4.0 * scale))
+    scale = (
+        np.where(high - low > floor, (high - low) / _BULK_WIDTH, summaries.std(axis=1, keepdims=True)) + floor
+    )
+    both = _TAILS * np.arcsinh((np.hstack([summaries, observed]) - centre) / (_TAILS * scale))
     both -= both[:, :-1].mean(axis=1, keepdims=True)
     return both[:, :-1], both[:, -1:]
 

@@ -29,6 +29,11 @@ _SECONDS, _FEWEST_STEPS, _MOST_STEPS = 9.0, 30_000, 16_000_000  # for a fit with
 _FEWEST, _ENOUGH, _MOST = 150, 2_000, 10_000  # simulations. Short of enough, the history is cut to allow more
 _STEPS_EACH = 333  # a simulation is charged at least this many steps, for the work on its statistic
 _BATCH_EPISODES, _BATCH_STEPS = 32_768, 4_000_000  # to stay in cache, and in memory
+_JITTER_DOUBT, _JITTER_SCATTER = (
+    0.7,
+    0.2,
+)  # relative errors of the sensor noise's size: shared, and by channel
+_FARTHEST = 7.0  # score; a farther one would round to the end of the prior, which may be infinite
 
 MISFIT = (
     "No simulated history resembles the real one, so the posterior is not to be trusted. The true "
@@ -47,7 +52,7 @@ class Settings:
         tolerance: ε, a Euclidean distance in the statistic's own units. By default the sampler learns
             a distance, and takes the nearest candidates.
         simulations: The most histories to simulate in a fit. By default as many as 16 million steps
-            allow, or 300,000 steps of a slow simulator; of a long history only an excerpt is then used.
+            allow, or 300,000 steps of plain Python; of a long history only an excerpt is then used.
     """
 
     statistic: Statistic | Callable[[History], Any] | None = None
@@ -150,7 +155,7 @@ class Experiment:
 
     def _params(self, scores: np.ndarray) -> np.ndarray:
         prior = self._problem.prior
-        return prior.quantiles(special.ndtr(np.clip(scores[: len(prior.unknown)], -7.0, 7.0)))
+        return prior.quantiles(special.ndtr(np.clip(scores[: len(prior.unknown)], -_FARTHEST, _FARTHEST)))
 
     def _simulate(self, scores: np.ndarray) -> np.ndarray:
         failed = np.zeros(scores.shape[1], dtype=bool)
@@ -159,8 +164,8 @@ class Experiment:
         if self._jitter is not None:  # the estimate is rough, and may be a false alarm
             low, high = self._jitter
             sizes = low + (high - low) * self._rng.random((len(low), len(failed)))
-            sizes *= np.exp(0.2 * self._rng.standard_normal(sizes.shape))
-            steps = jittered(steps, sizes * np.maximum(1.0 + 0.7 * scores[-1], 0.0))
+            sizes *= np.exp(_JITTER_SCATTER * self._rng.standard_normal(sizes.shape))
+            steps = jittered(steps, sizes * np.maximum(1.0 + _JITTER_DOUBT * scores[-1], 0.0))
         with np.errstate(all="ignore"):  # failures are counted instead
             summaries = self._summarise(steps, len(failed))
         return np.where(failed, np.nan, summaries)

@@ -19,6 +19,9 @@ from abc_agents.simulation.rollout import Steps
 from abc_envs.spaces import ActionSpace
 
 _MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)  # SplitMix64's
+_MEDIAN_SQUARE = 0.455  # of a standard normal
+_ROUNDING = 1e-5  # of a channel's size
+_CORRELATION, _STANDARD_ERRORS = 0.2, 3.0  # noise shows as a negative autocorrelation beyond both
 
 
 def estimate_jitter(history: History, action_space: ActionSpace) -> np.ndarray | None:
@@ -38,10 +41,11 @@ def estimate_jitter(history: History, action_space: ActionSpace) -> np.ndarray |
     residuals = changes - inputs @ np.linalg.lstsq(inputs, changes)[0]
     now, before = residuals[follows], residuals[follows - 1]
     sums, differences = (
-        np.median(np.abs(x - np.median(x, axis=0)), axis=0) ** 2 / 0.455 for x in (now + before, now - before)
+        np.median(np.abs(x - np.median(x, axis=0)), axis=0) ** 2 / _MEDIAN_SQUARE
+        for x in (now + before, now - before)
     )
-    visible = differences > (1e-5 * np.abs(inputs[:, : len(sums)]).max(axis=0)) ** 2  # more than rounding
-    threshold = max(0.2, 3.0 / np.sqrt(len(follows)))
+    visible = differences > (_ROUNDING * np.abs(inputs[:, : len(sums)]).max(axis=0)) ** 2
+    threshold = max(_CORRELATION, _STANDARD_ERRORS / np.sqrt(len(follows)))
     if not np.any(visible & (differences - sums > threshold * (differences + sums))):
         return None
     return np.sqrt(visible * np.array([np.maximum(differences - sums, 0.0) / 4.0, differences / 6.0]))[

@@ -14,6 +14,9 @@ from abc_agents.simulation.policy import RandomPolicy, UsersPolicy
 from abc_envs.spaces import ActionSpace, action_bounds
 
 _FALSE_ALARMS = 1e-7  # for each test; a refusal of good data must be very rare
+_TESTED_STEPS = 10_000
+_ASKED_STEPS, _REPEATS = 50, 20  # a policy is asked about some steps again and again, to see if it is random
+_ROUNDING, _SLIPS = 0.01, 0.1  # of the action's range; and the share of steps, such as ties, that may differ
 _NEEDED = "Rejection and SMC simulate each episode under the policy that gathered it"
 
 
@@ -32,7 +35,7 @@ def check_policies(history: History, space: ActionSpace) -> None:
                 "function that does: `lambda obs: model.predict(obs)[0]`."
             )
     supposed = [episode for episode in history if isinstance(episode.policy, RandomPolicy) and len(episode)]
-    if supposed and (flaw := _why_not_random(thinned(supposed, 10_000), space)):
+    if supposed and (flaw := _why_not_random(thinned(supposed, _TESTED_STEPS), space)):
         raise ValueError(
             f"{_NEEDED}. None was named, and it cannot have been uniformly random play: the actions {flaw}. "
             "Name it with `observe(..., policy=...)`. The default sampler needs no policy, but takes only "
@@ -42,12 +45,12 @@ def check_policies(history: History, space: ActionSpace) -> None:
 
 def _plays_otherwise(episode: Episode, policy: UsersPolicy, space: ActionSpace) -> bool:
     """Whether a policy always answers the episode's observations alike, and often not as recorded."""
-    sample, (low, high) = episode.part(0, 50), action_bounds(space)
-    seen = np.tile(sample.observations[:-1].T, 20)
+    sample, (low, high) = episode.part(0, _ASKED_STEPS), action_bounds(space)
+    seen = np.tile(sample.observations[:-1].T, _REPEATS)
     answers = policy.act(seen, (), Context(), np.random.default_rng(0))[0]
-    answers = answers.clip(low, high).reshape(len(low), 20, -1)
-    wrong = (np.abs(answers[:, 0] - sample.actions.T) > 0.01 * (high - low)).any(axis=0)
-    return bool(wrong.sum() > 2 + len(sample) / 10 and np.allclose(answers, answers[:, :1], atol=1e-5))
+    answers = answers.clip(low, high).reshape(len(low), _REPEATS, -1)
+    wrong = (np.abs(answers[:, 0] - sample.actions.T) > _ROUNDING * (high - low)).any(axis=0)
+    return bool(wrong.sum() > 2 + _SLIPS * len(sample) and np.allclose(answers, answers[:, :1], atol=1e-5))
 
 
 def _why_not_random(history: History, space: ActionSpace) -> str | None:

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from abc_agents.inference.abc.replay import recorded_steps
 from abc_agents.inference.abc.statistics import Summariser
 from abc_agents.inference.history import History
 from abc_agents.simulation.rollout import Steps
+from abc_envs.compiled import cached_njit
 from abc_envs.spaces import ActionSpace
 
 _MOST_ROWS = 24  # of inputs and of outputs; more are reduced to their principal components
@@ -82,7 +82,7 @@ def variables(steps: Steps, space: ActionSpace) -> tuple[np.ndarray, np.ndarray]
     return np.vstack([steps.before, actions]), np.vstack([changes, steps.rewards])
 
 
-@njit(cache=True, error_model="numpy", fastmath={"contract", "arcp"})
+@cached_njit(error_model="numpy", fastmath={"contract", "arcp"})
 def _accumulate(
     products: np.ndarray,
     sums: np.ndarray,

@@ -19,6 +19,9 @@ from abc_agents.simulation.problem import Problem
 
 _GENERATIONS, _SMALLEST_GENERATION = 8, 150
 _FEWEST_PARTICLES = 100
+_IMPLAUSIBLE = 1e-4  # the share of the latest proposal that lies beyond the candidates still regressed on
+_ADJUSTED, _PLAIN = 5, 4  # one in so many is accepted: of those, or of a generation under a tolerance
+_WORST_SHRINKAGE = 0.65
 
 
 class _Gaussian(NamedTuple):
@@ -69,17 +72,17 @@ class SMC(Settings):
             scores, summaries = np.hstack([scores, new_scores]), np.hstack([summaries, new_summaries])
             if self.tolerance is None:
                 # A regression fits best over a small region, so forget what has become implausible.
-                near = proposals[-1].squared_radii(scores) <= special.chdtri(max(dimension, 1), 1e-4)
+                near = proposals[-1].squared_radii(scores) <= special.chdtri(max(dimension, 1), _IMPLAUSIBLE)
                 distances, adjusted, misfit = learned(
                     scores[:, near], summaries[:, near], experiment.observed
                 )
                 # Adjustment extrapolates badly, and might move a particle to where the simulator fails.
                 candidates = scores[:, near] if misfit or new_scores.shape[1] < size else adjusted
-                tolerance = _lowest_tolerance(distances, len(distances) // 5)
+                tolerance = _lowest_tolerance(distances, len(distances) // _ADJUSTED)
                 warnings, done = [MISFIT] * misfit, misfit
             else:
                 distances, candidates = euclidean(summaries, experiment.observed), scores
-                tolerance = max(_lowest_tolerance(distances, size // 4), self.tolerance)
+                tolerance = max(_lowest_tolerance(distances, size // _PLAIN), self.tolerance)
                 done = tolerance == self.tolerance
             accepted = candidates[:, distances <= tolerance]
             weights = _importance(accepted, proposals)
@@ -117,7 +120,7 @@ def _next_proposal(scores: np.ndarray, weights: np.ndarray) -> _Gaussian:
     if len(weights) <= 2 * len(mean):  # too few to say anything of the spread
         variances = np.ones_like(variances)
     # A sample understates its narrowest directions, by the lower edge of the Marchenko-Pastur law.
-    factor = max(2.0, (1.0 - min(math.sqrt(len(mean) * (weights @ weights)), 0.65)) ** -2)
+    factor = max(2.0, (1.0 - min(math.sqrt(len(mean) * (weights @ weights)), _WORST_SHRINKAGE)) ** -2)
     variances = np.maximum(variances, 1e-14)
     widened = np.maximum(variances, factor * variances / (1.0 + (factor - 1.0) * variances))
     return _Gaussian(mean, axes, np.sqrt(widened)[:, None])

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
-from numba import njit
 
 from abc_agents.inference.history import History
 from abc_agents.simulation.rollout import Steps
+from abc_envs.compiled import cached_njit
 from abc_envs.spaces import ActionSpace
 
 Summariser = Callable[[Iterable[Steps], int], np.ndarray]
@@ -169,7 +169,7 @@ def _check_discount(gamma: float) -> None:
         raise ValueError(f"A statistic's gamma must lie in (0, 1], not {gamma!r}.")
 
 
-@njit(cache=True)
+@cached_njit()
 def _add(totals: np.ndarray, histories: np.ndarray, terms: np.ndarray) -> None:
     for row in range(len(totals)):
         for i in range(len(histories)):

@@ -9,7 +9,7 @@ from abc_agents.planning.evaluation import relevant_steps, trial
 from abc_agents.planning.ilqr.paths import PathOptimiser
 from abc_agents.planning.ilqr.planner import ILQRPlanner
 from abc_agents.planning.payoffs import payoffs
-from abc_agents.planning.scenarios import start_states
+from abc_agents.planning.scenarios import TRIALS, start_states
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.value_iteration.planner import GridPlanner
@@ -40,7 +40,7 @@ def first_guess(problem: Problem, params: np.ndarray, rng: np.random.Generator, 
 
 def _balance(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> FeedbackPolicy | None:
     """A regulator that holds the state where episodes start, if one is seen to last."""
-    starts, paths = start_states(problem, params, 64, rng), PathOptimiser(problem, params, 1)
+    starts, paths = start_states(problem, params, TRIALS, rng), PathOptimiser(problem, params, 1)
     steps, seed = min(relevant_steps(problem), _STEPS), int(rng.integers(2**32))
     for effort in _EFFORT_COSTS:
         law = paths.regulator(mean_state(starts, problem.model.periodic)[:, 0], effort)

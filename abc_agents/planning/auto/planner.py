@@ -16,7 +16,7 @@ from abc_agents.planning.evaluation import relevant_steps, trial
 from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
 from abc_agents.planning.payoffs import Payoffs, payoffs
 from abc_agents.planning.sb3 import SB3Planner
-from abc_agents.planning.scenarios import start_states
+from abc_agents.planning.scenarios import TRIALS, start_states
 from abc_agents.planning.search import SearchPlanner, scout
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.value_iteration.planner import GridPlanner
@@ -85,7 +85,7 @@ def _choose(
     """The method that plays best, and its policy. A race is costly, so two likely methods get a go first."""
     model, pay, full = problem.model, payoffs(problem, params), budget is None
     steps, seed = relevant_steps(problem), int(rng.integers(2**32))
-    starts = start_states(problem, params, 64, rng)
+    starts = start_states(problem, params, TRIALS, rng)
 
     def attempt(method: Planner) -> tuple[Planner, Policy]:
         policy = method.plan(problem, params, rng, budget)

@@ -12,7 +12,13 @@ from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, size
 
 _STEP_SIZES = np.array([1.0, 0.7, 0.45, 0.25, 0.12, 0.05, 0.015, 0.0])
-_LEAST_DAMPING = 1e-7
+# Levenberg-Marquardt damping: its range, its value for a new path and for a guess, and its factors.
+_LEAST_DAMPING, _MOST_DAMPING, _FIRST_DAMPING, _GUESS_DAMPING = 1e-7, 10.0, 1e-4, 1e-3
+_EASE, _STIFFEN = 5, 30
+_PROGRESS, _NEGLIGIBLE = 1e-4, 0.02  # of the rewards' variation, and of half the action's range
+_ENTRIES, _FEWEST_STEPS = 1600, 32  # of states and actions in a path, which keeps a large system's short
+_RENEWALS = 3  # how often a path is updated within its length
+_TOLERANCE = 0.15  # in typical scales, within which its gains serve
 
 
 class PathOptimiser:
@@ -21,7 +27,7 @@ class PathOptimiser:
     def __init__(self, problem: Problem, params: np.ndarray, lookahead: int) -> None:
         model = problem.model
         self.problem, self.params = problem, params[:, :1].copy()
-        affordable = max(32, 1600 // (model.state_size + size(model.action_space)))
+        affordable = max(_FEWEST_STEPS, _ENTRIES // (model.state_size + size(model.action_space)))
         self.steps = min(lookahead, relevant_steps(problem), affordable)
         self._scales: Scales = state_scales(problem, params)
         self._low, self._high = action_bounds(model.action_space)
@@ -49,41 +55,27 @@ class PathOptimiser:
         _, gains = optimal_feedback(here.repeated(relevant_steps(self.problem)), 1.0, 0.0)
         return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], middle)
 
-    def stay(self, state: np.ndarray, earlier: Plan) -> Plan | None:
-        """If an earlier path has come to rest and `state` is still close to it, a path that stays there."""
-        assert earlier.gains is not None
-        soon = np.vstack([state, earlier.states[: self.steps // 4 + 1]]) - earlier.states[0]
-        shifts = np.abs(wrap_angles(soon.T, self.problem.model.periodic).T) / self._scales.typical
-        limits = np.where(self._scales.moved, earlier.tolerance, 1e-4)
-        if len(soon) < 6 or shifts[1:].max() > 1e-4 or (shifts[0] > limits).any():
-            return None
-        first = np.zeros(self.steps + 1, dtype=int)
-        path = earlier.states[first], earlier.actions[first[1:]], earlier.rewards[first[1:]]
-        return Plan(*path, self.steps // 2, earlier.tolerance, earlier.gains[first[1:]])
-
     def hold(self, state: np.ndarray) -> Plan:
         """A first path. It is found with feedback, since an unstable system leaves any fixed sequence."""
         action = (self._low + self._high)[:, 0] / 2
         states, actions = np.tile(state, (self.steps, 1)), np.tile(action, (self.steps, 1))
-        laws = (self._regulate(state, action, self.steps, damping) for damping in (1e-5, 0.1))
-        plans = [self._play(state, states, actions, *law) for law in laws]
-        return max(plans, key=lambda plan: plan.value(self.problem.gamma))
+        return self._play(state, states, actions, *self._regulate(state, action, self.steps, _GUESS_DAMPING))
 
     def resume(self, state: np.ndarray, earlier: Plan) -> Plan:
-        """Follow an earlier path from `state`. Its short-sighted end gives way to a regulator."""
+        """Follow an earlier path from `state`. A regulator takes over at its end."""
         assert earlier.gains is not None
-        last = min(max(len(earlier.actions) - self.steps // 4, self.steps // 3, 1), len(earlier.actions)) - 1
+        last = len(earlier.actions) - 1
         times = np.minimum(np.arange(self.steps), last)
         actions, gains = earlier.actions[times], earlier.gains[times]
         changes = np.zeros_like(actions)
         changes[last:], gains[last:] = self._regulate(
-            earlier.states[last], actions[last], self.steps - last, 1e-3
+            earlier.states[last], actions[last], self.steps - last, _GUESS_DAMPING
         )
         return self._play(state, earlier.states[times], actions, changes, gains)
 
     def improve(self, plan: Plan, iterations: int) -> Plan:
         """A path from the same state that earns at least as much."""
-        gamma, damping, expansion = self.problem.gamma, 1e-4, None
+        gamma, damping, expansion = self.problem.gamma, _FIRST_DAMPING, None
         for _ in range(max(1, iterations)):
             if expansion is None:
                 expansion = expand(self.problem, self.params, self._scales, plan.states, plan.actions)
@@ -95,13 +87,16 @@ class PathOptimiser:
             )
             progress = tried.value(gamma) - plan.value(gamma)
             resized, plan = len(tried.actions) != len(plan.actions), tried
-            enough = 1e-4 * np.abs(plan.rewards - np.median(plan.rewards)).sum()
+            enough = _PROGRESS * np.abs(plan.rewards - np.median(plan.rewards)).sum()
             if progress > enough or resized:
-                damping, expansion = max(damping / 5, _LEAST_DAMPING), None
-            elif damping > 10.0 or np.abs(changes / expansion.units[-changes.shape[1] :]).max() < 0.02:
+                damping, expansion = max(damping / _EASE, _LEAST_DAMPING), None
+            elif (
+                damping > _MOST_DAMPING
+                or (np.abs(changes) <= _NEGLIGIBLE / 2 * (self._high - self._low).T).all()
+            ):
                 break
             else:
-                damping *= 30
+                damping *= _STIFFEN
         return plan
 
     def _play(
@@ -127,6 +122,6 @@ class PathOptimiser:
         rewards[1:][over[:-1]] = 0.0
         best = int((problem.gamma ** np.arange(self.steps) @ rewards).argmax())
         steps = 1 + int((~over[:-1, best]).sum())
-        trusted = min(steps, max(1, self.steps // 3))
+        trusted = min(steps, max(1, self.steps // _RENEWALS))
         path = visited[: steps + 1, :, best], wanted[:steps, :, best], rewards[:steps, best]
-        return Plan(*path, trusted, 0.15, gains[:steps])
+        return Plan(*path, trusted, _TOLERANCE, gains[:steps])

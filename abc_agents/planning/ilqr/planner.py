@@ -12,12 +12,14 @@ from abc_agents.planning.mpc import Plan, PlanFollower, Solver
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scenarios import start_states
 from abc_agents.planning.search import SearchPlanner
-from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.simulation.budgets import within
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import size
 
 _ITERATION_SECONDS = 1e-3  # nominal, of the planner's own arithmetic in an iteration
+_BRANCHES = 1500  # of the search for a first path
+_BRIEF = 4  # an update or a rival guess gets one part in so many of the effort
+_LOST_SHARE, _LOST_STEPS = 0.25, 5.0  # a path disappoints by this share, plus so many steps' typical rewards
 
 
 class _NeedsBox(NeedsState):
@@ -34,8 +36,8 @@ class ILQRPlanner(_NeedsBox):
     Attributes:
         lookahead: The most steps in a path. Large systems get fewer.
         iterations: The most for a new path. Updating a path takes up to a quarter as many.
-        explore: Whether to start from the paths of shooting and of search too, which costs several times
-            as much and escapes local optima, as a swing-up must.
+        explore: Whether to start from a search's path too, which costs several times as much and
+            escapes local optima, as a swing-up must.
     """
 
     lookahead: int = 200
@@ -46,13 +48,8 @@ class ILQRPlanner(_NeedsBox):
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> PlanFollower:
         paths = PathOptimiser(problem, params, self.lookahead)
-        explorers: list[Solver] = []
-        if self.explore:
-            share = budget and budget // 4  # most of it is for the paths
-            explorers = [
-                ShootingPlanner(paths.steps, generations=8, cases=1).solver(problem, params, share),
-                SearchPlanner(1500, 2 * paths.steps).solver(problem, params, share),
-            ]
+        search = SearchPlanner(_BRANCHES, 2 * paths.steps)
+        explorers = [search.solver(problem, params, budget and budget // _BRIEF)] if self.explore else []
         iterations = _iterations(paths, self.iterations, budget)
         return PlanFollower(problem, params, partial(_solve, paths, explorers, iterations), rng)
 
@@ -97,19 +94,16 @@ def _solve(
 ) -> Plan:
     guesses: list[Plan] = []
     if earlier is not None:
-        resting = paths.stay(state, earlier)
-        if resting is not None:
-            return resting
         # Noise can make a system stray at nearly every step, so real effort waits until renewal is due.
         due = earlier.trusted <= 0
-        resumed = paths.improve(paths.resume(state, earlier), iterations // (4 if due else 16))
+        resumed = paths.improve(paths.resume(state, earlier), iterations // (_BRIEF if due else _BRIEF**2))
         blocked = due and len(resumed.actions) < paths.steps  # it may have run into something
         if not blocked and not _disappoints(paths.problem, resumed, earlier):
             return resumed
         guesses.append(resumed)
     guesses += [paths.hold(state), *(explore(state, None, rng) for explore in explorers)]
     if len(guesses) > 1:
-        guesses = [paths.improve(guess, iterations // 4) for guess in guesses]
+        guesses = [paths.improve(guess, iterations // _BRIEF) for guess in guesses]
     return paths.improve(max(guesses, key=lambda guess: guess.value(paths.problem.gamma)), iterations)
 
 
@@ -117,4 +111,4 @@ def _disappoints(problem: Problem, plan: Plan, earlier: Plan) -> bool:
     """Whether a plan earns so much less than was promised that another route may now be better."""
     steps = min(len(plan.rewards), len(earlier.rewards))
     promised, loss = earlier.rewards[:steps], (earlier.rewards[:steps] - plan.rewards[:steps]).sum()
-    return bool(loss > 0.25 * np.abs(promised).sum() + 5.0 * problem.survey.reward_scale)
+    return bool(loss > _LOST_SHARE * np.abs(promised).sum() + _LOST_STEPS * problem.survey.reward_scale)

@@ -5,7 +5,6 @@ This is the backward half of iterative LQR with limited actions (Tassa, Mansard 
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 from gymnasium import spaces
 
@@ -13,10 +12,12 @@ from abc_agents.planning.scales import Scales
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import checked
 from abc_agents.simulation.rows import wrap_angles
+from abc_envs.compiled import cached_njit
 from abc_envs.spaces import action_bounds
 
 _NUDGE = 0.01  # of each variable's scale; wide enough to round off kinks, such as that of `abs`
 _CURVATURE_BUDGET = 8000  # about twice the model steps to spend on second derivatives
+_DESCENT_ROUNDS = 16
 
 
 class Expansion(NamedTuple):
@@ -49,7 +50,6 @@ def expand(
     margin = np.diag(nudges)[n:]
     inside = np.clip(actions, low + margin, high - margin)
     points = np.hstack([states[:-1], inside]).T
-    inward = np.hstack([np.zeros((steps, n)), inside - actions])[:, :, None] / units[:, None]
 
     def probe(times: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = (points[:, times, None] + offsets[:, None]).reshape(n + m, -1)
@@ -81,8 +81,6 @@ def expand(
     values, vectors = np.linalg.eigh(np.where(np.isnan(lower), 0.0, lower) / _NUDGE**2)
     curvature = ((vectors * np.maximum(values, 0.0)[:, None]) @ vectors.transpose(0, 2, 1))[shared]
 
-    drift = drift - (dynamics @ inward)[:, :, 0]
-    slope -= (curvature @ inward)[:, :, 0]
     room = np.array([low - actions, high - actions]) / units[n:]
     return Expansion(dynamics, drift, slope, curvature, room, units)
 
@@ -104,7 +102,7 @@ def optimal_feedback(expansion: Expansion, gamma: float, damping: float) -> tupl
     return law[:, :, n], law[:, :, :n] / units[:n]
 
 
-@numba.njit(cache=True, error_model="numpy", fastmath={"contract", "reassoc"})
+@cached_njit(error_model="numpy", fastmath={"contract", "reassoc"})
 def _backward(
     dynamics: np.ndarray,
     drift: np.ndarray,
@@ -146,12 +144,12 @@ def _backward(
                     value[i, j] += q[i, n + a] * law[t, a, j]
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _minimise(q: np.ndarray, low: np.ndarray, high: np.ndarray, system: np.ndarray, law: np.ndarray) -> None:
     """`law` gets the gains and then the action that minimise `q`. An action at its limit has no gain."""
     m, total = len(law), len(q)
     n = total - m
-    for _ in range(16):  # coordinate descent, only to learn which limits bind
+    for _ in range(_DESCENT_ROUNDS):  # coordinate descent, only to learn which limits bind
         for a in range(m):
             pull = q[n + a, total]
             for b in range(m):

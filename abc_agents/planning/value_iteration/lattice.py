@@ -2,10 +2,10 @@
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 
 from abc_agents.simulation.rows import wrap_angles
+from abc_envs.compiled import cached_njit
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ def place_nodes(count: int, groups: list[tuple[np.ndarray, float, float]]) -> np
     return np.unique(np.interp(np.linspace(0.0, cumulative[-1], count), cumulative, every))
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _locate(positions: np.ndarray, shape: np.ndarray, states: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     corners, fractions = np.empty(states.shape[1], np.int32), np.empty(states.shape[::-1], np.float32)
     for i in range(len(corners)):
@@ -95,7 +95,7 @@ def _locate(positions: np.ndarray, shape: np.ndarray, states: np.ndarray) -> tup
     return corners, fractions
 
 
-@numba.njit(cache=True)
+@cached_njit()
 def _interpolate(
     table: np.ndarray, positions: np.ndarray, shape: np.ndarray, states: np.ndarray
 ) -> np.ndarray:

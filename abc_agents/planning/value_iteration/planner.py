@@ -1,7 +1,7 @@
 """Value iteration on a grid, for systems of up to three state variables.
 
-Exploring finds the reachable region. A coarse grid over it gives a first policy, and each later grid
-crowds its nodes where the policy before it went, which makes set points precise.
+Exploring finds the reachable region. A coarse grid over it gives a first policy, and the final grid
+crowds its nodes where that policy went, which makes set points precise.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import numpy as np
 
 from abc_agents.planning.evaluation import relevant_steps, safe_step, trial
 from abc_agents.planning.requirements import NeedsState
-from abc_agents.planning.scenarios import action_menu, quadrature, start_states
+from abc_agents.planning.scenarios import TRIALS, action_menu, quadrature, start_states
 from abc_agents.planning.search import scout
 from abc_agents.planning.thinning import Thinner
 from abc_agents.planning.value_iteration.lattice import Lattice, place_nodes
@@ -26,7 +26,14 @@ _BACKUPS_PER_NODE = 32  # actions times cases; a model that needs more gets fewe
 _CASES, _CASES_ON_A_LINE = 8, 32  # of noise and draws; one variable needs few nodes, which leaves room
 _SWEEP_SECONDS = 1e-6  # nominal, of value iteration for each node
 _SCOUTS = 4
-_ROUGH_GRIDS = 0.05, 0.15  # their shares of the nodes
+_COARSE = 0.1  # the first grid's share of the nodes
+_IN_HAND = 8  # one part in so many of the steps
+# Exploring: the starts, the states kept at each step, the most steps, and when to stop for want of spreading.
+_STARTS, _WIDTH, _DEPTH, _STRIDE, _SPREADING = 256, 96, 256, 32, 1.01
+# Shares of an axis's nodes: even over the region, where states are dense, and along three kinds of path.
+_EVEN, _DENSE, _EARLY, _SCOUTED, _PLAYED = 0.6, 0.4, 0.5, 1.5, 2.0
+_EARLY_STEPS, _PATH_EVENNESS = 8, 0.6
+_FEWEST_ON_AXIS, _MOST_ON_AXIS = 4, 512
 
 
 @dataclass(frozen=True)
@@ -62,20 +69,24 @@ class GridPlanner(NeedsState):
         most = int(self.nodes * min(1.0, _BACKUPS_PER_NODE / per_node))
         cost = most * per_node + problem.steps_in(self.nodes * _SWEEP_SECONDS)
         (nodes,), (scouts,) = within(budget, cost, most), within(budget, cost, _SCOUTS)
-        starts = start_states(problem, params, 64, rng)
+        starts = start_states(problem, params, TRIALS, rng)
         paths = scout(problem, params, starts[:, :scouts], rng) if self.guided else []
-        guide = [(np.vstack([path.states[: path.trusted + 1] for path in paths]).T, 1.5)] if paths else []
-        focus = [(np.hstack(explored[:8]), 0.5), *guide]
+        guide = (
+            [(np.vstack([path.states[: path.trusted + 1] for path in paths]).T, _SCOUTED)] if paths else []
+        )
+        focus = [(np.hstack(explored[:_EARLY_STEPS]), _EARLY), *guide]
 
         def solve(count: float, sweeps: int) -> list[GridPolicy]:
             return list(iterate_values(problem, _lattice(problem, count, explored, focus), cases, sweeps))
 
         # A policy has no clock, and the farthest-sighted may dawdle past the step limit. So rough ones
         # look half the steps ahead, and the final one is chosen by trial, with a little time in hand.
-        play = partial(trial, problem, params=params, starts=starts, steps=steps - steps // 8, seed=seed)
+        play = partial(
+            trial, problem, params=params, starts=starts, steps=steps - steps // _IN_HAND, seed=seed
+        )
         half = (steps + 1) // 2
-        for count in (share * most for share in _ROUGH_GRIDS if 2 * share * most <= nodes):
-            focus = [(play(policy=solve(count, half)[-1]).visited, 2.0), *guide]
+        coarse = solve(min(_COARSE * most, nodes / 2), half)[-1]
+        focus = [(play(policy=coarse).visited, _PLAYED), *guide]
         if nodes < most / 2:  # itself a rough one
             return solve(nodes, half)[-1]
         return max(reversed(solve(nodes, steps)), key=lambda policy: play(policy=policy).returns.mean())
@@ -85,10 +96,10 @@ def _explore(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> 
     """States spread over the region that can be reached, for each number of steps from the start."""
     model = problem.model
     menu = action_menu(model.action_space, 3)
-    thin = Thinner(96, model.periodic, model.state_size)
-    states = start_states(problem, params, 256, rng)
+    thin = Thinner(_WIDTH, model.periodic, model.state_size)
+    states = start_states(problem, params, _STARTS, rng)
     clouds, extent = [states], 0.0
-    for step in range(1, min(problem.horizon, 256) + 1):
+    for step in range(1, min(problem.horizon, _DEPTH) + 1):
         states = np.repeat(states, menu.shape[1], axis=1)
         draw = params[:, rng.integers(params.shape[1]), None]
         states, _, terminated = safe_step(
@@ -98,9 +109,9 @@ def _explore(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> 
         states = states[:, thin(states, np.where(terminated, -np.inf, 0.0))]
         if not states.size:
             break
-        if step % 32 == 0:
+        if step % _STRIDE == 0:
             before, extent = extent, np.ptp(wrap_angles(np.hstack(clouds), model.periodic), axis=1)
-            if (extent <= 1.01 * before).all():
+            if (extent <= _SPREADING * before).all():
                 break
     return clouds
 
@@ -110,7 +121,7 @@ def _lattice(
 ) -> Lattice:
     """A lattice over the explored region, finest near the `focus`: sets of states, with their weights."""
     model = problem.model
-    count = int(np.clip(nodes ** (1 / model.state_size), 4, 512))
+    count = int(np.clip(nodes ** (1 / model.state_size), _FEWEST_ON_AXIS, _MOST_ON_AXIS))
     focus = [(wrap_angles(states, model.periodic), weight) for states, weight in focus]
     axes = []
     for row, values in enumerate(wrap_angles(np.hstack(explored), model.periodic)):
@@ -120,7 +131,6 @@ def _lattice(
         if 1 < len(distinct) <= count:  # a count or a flag, between whose values the model means nothing
             axes.append(distinct)
         else:
-            values = distinct[np.linspace(0, len(distinct) - 1, 1025).astype(int)]
-            crowds = [(states[row], weight, 0.6) for states, weight in focus]
-            axes.append(place_nodes(count, [(values, 0.6, 1.0), (values, 0.4, 0.0), *crowds]))
+            crowds = [(states[row], weight, _PATH_EVENNESS) for states, weight in focus]
+            axes.append(place_nodes(count, [(distinct, _EVEN, 1.0), (distinct, _DENSE, 0.0), *crowds]))
     return Lattice.of(axes, model.periodic)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numba
 import numpy as np
 from gymnasium import spaces
 
@@ -13,7 +12,12 @@ from abc_agents.planning.value_iteration.lattice import Lattice
 from abc_agents.simulation.policy import Law
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import RUNAWAY
+from abc_envs.compiled import cached_njit
 from abc_envs.spaces import size
+
+_LEVELS, _FEWEST_LEVELS = {2: 33, 3: 9}, 5  # by the number of state variables and action entries
+_IMPATIENCE = 0.01  # the least discount over a whole episode
+_STRIDE, _SETTLED = 16, 1e-5  # sweeps between checks that values all change alike, to this share of a reward
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +47,7 @@ def menu_levels(problem: Problem) -> int:
     space = problem.model.action_space
     if isinstance(space, spaces.Discrete):
         return 0
-    return {2: 33, 3: 9}.get(problem.model.state_size + size(space), 5)
+    return _LEVELS.get(problem.model.state_size + size(space), _FEWEST_LEVELS)
 
 
 def iterate_values(problem: Problem, lattice: Lattice, cases: Quadrature, steps: int) -> Iterator[GridPolicy]:
@@ -64,7 +68,7 @@ def iterate_values(problem: Problem, lattice: Lattice, cases: Quadrature, steps:
     strides = lattice.strides
     values, previous = np.zeros((2, len(rewards) + strides.sum() + 1))
     # Without any discount, a goal would be worth as much later as now.
-    gamma = min(problem.gamma, 1.0 - 0.01 / steps)
+    gamma = min(problem.gamma, 1.0 - _IMPATIENCE / steps)
     q = np.empty_like(rewards)
     for sweep in range(1, steps + 1):
         values, previous = previous, values
@@ -72,9 +76,9 @@ def iterate_values(problem: Problem, lattice: Lattice, cases: Quadrature, steps:
             previous, corners.view(np.uint32), fractions, strides, rewards, gamma * cases.weights, q, values
         )
         settled = False
-        if sweep % 16 == 0:
+        if sweep % _STRIDE == 0:
             change = (values - previous)[: len(q)]
-            settled = np.ptp(change) <= 1e-5 * problem.survey.reward_scale
+            settled = np.ptp(change) <= _SETTLED * problem.survey.reward_scale
         if settled or sweep in (steps // 8, steps // 4, steps // 2, steps):
             advantages = np.maximum(q - values[: len(q), None], -RUNAWAY)
             yield GridPolicy(lattice, advantages.astype(np.float32), menu, levels)
@@ -82,7 +86,7 @@ def iterate_values(problem: Problem, lattice: Lattice, cases: Quadrature, steps:
             return
 
 
-@numba.njit(cache=True, fastmath={"contract"})
+@cached_njit(fastmath={"contract"})
 def _sweep(
     previous: np.ndarray,
     corners: np.ndarray,
@@ -121,7 +125,7 @@ def _sweep(
         values[node] = best
 
 
-@numba.njit(cache=True, error_model="numpy")
+@cached_njit(error_model="numpy")
 def _choose(q: np.ndarray, menu: np.ndarray, levels: int, actions: np.ndarray) -> None:
     """The best of the menu for each row of `q`. In a Box, each entry then moves to a parabola's peak."""
     for i in range(len(q)):
