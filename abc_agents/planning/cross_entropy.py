@@ -13,7 +13,7 @@ from abc_agents.planning.evaluation import relevant_steps, ruin
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scales import state_scales
 from abc_agents.planning.scenarios import TRIALS, start_states
-from abc_agents.simulation.budgets import within
+from abc_agents.simulation.budgets import PERIOD, within
 from abc_agents.simulation.policy import Law
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import play
@@ -74,7 +74,9 @@ class FeedbackPlanner(NeedsState):
         spreads = np.tile([*[_GAIN_SPREAD] * model.state_size, _OFFSET_SPREAD], shape[0])
         mean, root, ties = np.zeros(len(spreads)), np.diag(spreads), 0
         settings = self.population, self.generations, min(relevant_steps(problem), _STEPS)
-        population, generations, steps = within(budget, _EPISODES * math.prod(settings), *settings)
+        # A law that is judged on a few steps may do anything after them, so those are cut only so far.
+        steps = max(within(budget, _EPISODES * math.prod(settings), *settings)[2], min(settings[2], PERIOD))
+        population, generations = within(budget, _EPISODES * steps * math.prod(settings[:2]), *settings[:2])
         for generation in range(generations):
             weights = mean[:, None] + root @ rng.standard_normal((root.shape[1], population))
             weights[:, 0] = mean

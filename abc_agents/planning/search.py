@@ -55,8 +55,10 @@ class SearchPlanner(NeedsState):
 
     def solver(self, problem: Problem, params: np.ndarray, budget: int | None = None) -> Solver:
         """The function that plans from one state."""
-        cost = PERIOD * self.branches * (1 + _OVERHEAD / problem.model.step_cost)
-        return partial(self._solve, _Search(problem, params), within(budget, cost, self.branches)[0])
+        search = _Search(problem, params)
+        covers = 1 if search.payoffs.winnable else 2  # short of a goal, only half of each plan is followed
+        cost = covers * PERIOD * self.branches * (1 + _OVERHEAD / problem.model.step_cost)
+        return partial(self._solve, search, within(budget, cost, self.branches)[0])
 
     def _solve(
         self,
@@ -86,9 +88,15 @@ class SearchPlanner(NeedsState):
         return plan._replace(aimless=seeking and plan.trusted < len(plan.actions))
 
 
-def scout(problem: Problem, params: np.ndarray, starts: np.ndarray, rng: np.random.Generator) -> list[Plan]:
+def scout(
+    problem: Problem,
+    params: np.ndarray,
+    starts: np.ndarray,
+    rng: np.random.Generator,
+    budget: int | None = None,
+) -> list[Plan]:
     """A fair path from each start, found with little effort."""
-    solve = SearchPlanner(branches=_SCOUT_BRANCHES).solver(problem, params)
+    solve = SearchPlanner(branches=_SCOUT_BRANCHES).solver(problem, params, budget)
     return [solve(start, None, rng) for start in starts.T]
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.core import Planner, Policy
-from abc_agents.planning.auto.first_guess import first_guess
 from abc_agents.planning.auto.racing import race
+from abc_agents.planning.auto.rule_of_thumb import rule_of_thumb
 from abc_agents.planning.cross_entropy import FeedbackPlanner
 from abc_agents.planning.dual_mode import settle
 from abc_agents.planning.evaluation import relevant_steps, trial
@@ -63,7 +63,7 @@ class AutoPlanner:
         if steps < _RACE:
             if budget is not None and budget < steps:
                 return _GLANCE.plan(problem, params, rng, budget)
-            return first_guess(problem, params, rng, budget or steps)
+            return rule_of_thumb(problem, params, rng, budget or steps)
         if budget is not None:
             return _rough_method(problem, budget).plan(problem, params, rng, budget)
         return _choose(problem, params, rng, None)[1]

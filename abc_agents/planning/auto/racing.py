@@ -33,11 +33,7 @@ def race(
     leaders = _leaders(returns, _HEAT_MARGIN if final else _ONLY_HEAT_MARGIN)
     if not final or len(leaders) == 1:
         return leaders[0]
-    chosen = starts[:, _HEAT : _HEAT + _FINAL].copy()
-    if (favourite := policies[leaders[0]]).frozen:
-        # A fixed law may fail from rare starts. It is cheap to find its worst, and to hold the final there.
-        worst = trial(problem, favourite, params, starts, steps, seed).returns.argsort()[: _FINAL // 2]
-        chosen[:, : len(worst)] = starts[:, worst]
+    chosen = starts[:, _HEAT : _HEAT + _FINAL]
     margin = _NOISY_MARGIN if len(problem.survey.noise_rows) else _MARGIN
     finals = {i: trial(problem, policies[i], params, chosen, steps, seed + 1).returns for i in leaders}
     return _leaders({i: np.concatenate([returns[i], finals[i]]) for i in leaders}, margin)[0]

@@ -62,7 +62,7 @@ class GridPlanner(NeedsState):
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> GridPolicy:
         steps, seed = relevant_steps(problem), int(rng.integers(2**32))
-        explored = _explore(problem, params, rng)
+        explored = _explore(problem, params, rng, budget)
         model = problem.model
         cases = quadrature(problem, params, _CASES_ON_A_LINE if model.state_size == 1 else _CASES, rng)
         per_node = action_menu(model.action_space, menu_levels(problem)).shape[1] * cases.params.shape[1]
@@ -70,7 +70,7 @@ class GridPlanner(NeedsState):
         cost = most * per_node + problem.steps_in(self.nodes * _SWEEP_SECONDS)
         (nodes,), (scouts,) = within(budget, cost, most), within(budget, cost, _SCOUTS)
         starts = start_states(problem, params, TRIALS, rng)
-        paths = scout(problem, params, starts[:, :scouts], rng) if self.guided else []
+        paths = scout(problem, params, starts[:, :scouts], rng, budget) if self.guided else []
         guide = (
             [(np.vstack([path.states[: path.trusted + 1] for path in paths]).T, _SCOUTED)] if paths else []
         )
@@ -92,11 +92,14 @@ class GridPlanner(NeedsState):
         return max(reversed(solve(nodes, steps)), key=lambda policy: play(policy=policy).returns.mean())
 
 
-def _explore(problem: Problem, params: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+def _explore(
+    problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None
+) -> list[np.ndarray]:
     """States spread over the region that can be reached, for each number of steps from the start."""
     model = problem.model
     menu = action_menu(model.action_space, 3)
-    thin = Thinner(_WIDTH, model.periodic, model.state_size)
+    (width,) = within(budget, _WIDTH * _DEPTH * menu.shape[1], _WIDTH)
+    thin = Thinner(width, model.periodic, model.state_size)
     states = start_states(problem, params, _STARTS, rng)
     clouds, extent = [states], 0.0
     for step in range(1, min(problem.horizon, _DEPTH) + 1):

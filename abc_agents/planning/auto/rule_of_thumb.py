@@ -23,7 +23,7 @@ _LOOKAHEAD, _ITERATIONS = 60, 16  # of iterative LQR, which then takes some 100,
 _SHOOTING = ShootingPlanner(population=32, generations=8, cases=1)  # likewise
 
 
-def first_guess(problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int) -> Policy:
+def rule_of_thumb(problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int) -> Policy:
     """The policy of the method that is likeliest to suit."""
     model, pay = problem.model, payoffs(problem, params)
     if model.state_size <= 2 and size(model.action_space) == 1:
