@@ -8,8 +8,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.core import Inference
-from abc_agents.inference import SAMPLERS, STATISTICS
+from abc_agents.core import Inference, Sampler
+from abc_agents.inference import SAMPLERS, STATISTICS, SyntheticLikelihood
 from abc_agents.real_env import Task
 from abc_agents.simulation.problem import Problem
 from abc_envs import MODELS
@@ -102,6 +102,8 @@ def choose_sampler(choice: Any, statistic: Any, problem: Problem | None) -> Infe
     )
     automatic = SAMPLERS["smc" if whole_episodes else "synthetic"]
     sampler = named("sampler", choice, {"auto": automatic, **SAMPLERS})
+    if isinstance(sampler, Sampler):
+        sampler = SyntheticLikelihood(sampler=sampler)
     if statistic is None:
         return sampler
     if not sampler.replays_policy:

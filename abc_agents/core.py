@@ -39,6 +39,7 @@ class Model(Protocol):
         periodic: The state's rows that are angles.
         observes_state: Whether the observation is the state itself.
         step_cost: The nominal seconds that one step of one particle takes. Budgets are set by it.
+        precision: The relative rounding error of its results.
         rewindable: Whether a step can start from any state. If not, only whole episodes can be played.
         fingerprint: Differs between models that may behave differently.
     """
@@ -52,7 +53,7 @@ class Model(Protocol):
     periodic: tuple[int, ...]
     observes_state: bool
     step_cost: float
-    slow: bool
+    precision: float
     rewindable: bool
     fingerprint: str
 
@@ -79,6 +80,89 @@ class Model(Protocol):
 
         Where known inputs change on the way, `params` has shape (steps, parameters, n).
         """
+
+
+class Guess(NamedTuple):
+    """A Gaussian over a first state, before its observation is taken into account."""
+
+    mean: np.ndarray  # (state size, n)
+    root: np.ndarray  # of the covariance, (state size, state size, n)
+
+
+class Innovations(NamedTuple):
+    """How far readings lay from their predictions, and the standard deviations expected of that.
+
+    Both have the readings' shape. A missing reading has error 0 and deviation 1.
+    """
+
+    errors: np.ndarray
+    deviations: np.ndarray
+
+
+class Filter(Protocol):
+    """Follows the states of n systems from their readings, for inference and for acting.
+
+    A step's readings are its reward, whether it terminated, and the observation. NaN is a missing one.
+    """
+
+    def start(
+        self, guess: Guess, observations: np.ndarray, inputs: np.ndarray | None = None
+    ) -> tuple[Memory, Innovations]:
+        """The belief after first observations, (observation size, n), under known inputs, (inputs, n)."""
+
+    def run(
+        self, belief: Memory, actions: np.ndarray, readings: np.ndarray, inputs: np.ndarray | None = None
+    ) -> tuple[Memory, Innovations]:
+        """The belief after one or more steps.
+
+        Args:
+            actions: Those really applied, shape (steps, action size, n).
+            readings: Shape (steps, 2 + observation size, n).
+            inputs: Before each step and after the last, shape (steps + 1, inputs, n).
+        """
+
+    def mean(self, belief: Memory) -> np.ndarray:
+        """The estimated states, shape (state size, n)."""
+
+
+class Target(Protocol):
+    """A posterior to draw from. Its points, (dimension, n), are scaled so that the prior is about N(0, I).
+
+    Attributes:
+        low: The prior's lower limits, shape (dimension,). `high` has the upper ones.
+        cost: The model steps that the likelihood of one point is worth.
+    """
+
+    @property
+    def low(self) -> np.ndarray: ...
+    @property
+    def high(self) -> np.ndarray: ...
+    @property
+    def cost(self) -> float: ...
+
+    def draw_prior(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Points from the prior."""
+
+    def log_prior(self, points: np.ndarray) -> np.ndarray:
+        """Up to a constant, for points within the limits. Shape (n,)."""
+
+    def log_likelihood(self, points: np.ndarray) -> np.ndarray:
+        """The same, and minus infinity where the simulator breaks down."""
+
+
+class Draws(NamedTuple):
+    """Weighted points of a `Target`."""
+
+    points: np.ndarray  # (dimension, n)
+    weights: np.ndarray  # (n,), summing to 1
+
+
+@runtime_checkable
+class Sampler(Protocol):
+    """Draws from a `Target`. It keeps nothing between calls."""
+
+    def sample(self, target: Target, n: int, budget: float, rng: np.random.Generator) -> Draws:
+        """Up to `n` points, for about `budget` model steps."""
 
 
 class Context(NamedTuple):

@@ -15,7 +15,7 @@ import numpy as np
 
 from abc_agents import binding
 from abc_agents.agent import Agent
-from abc_agents.core import Inference, Planner
+from abc_agents.core import Inference, Planner, Sampler
 from abc_agents.deployment import Deployment
 from abc_agents.exploration import Explorer, Run
 from abc_agents.inference.abc.policies import check_policies
@@ -70,7 +70,7 @@ class ABCThompson(Agent):
         prior: Frozen `scipy.stats` distributions by parameter name, or numbers for known values. Names
             left out keep the simulator's prior.
         statistic: For whole-episode ABC: "utility", "phi", or any function of a history.
-        sampler: "synthetic", "smc", "rejection", or an object with its settings.
+        sampler: "synthetic", "smc", "rejection", an `Inference`, or a `Sampler` of the default likelihood.
         planner: A name in `abc_agents.planning.PLANNERS`, or an object with its settings.
         gamma: The discount of the return to maximise.
         n_jobs: Threads for a compiled simulator, or joblib workers for one made from an env.
@@ -87,7 +87,7 @@ class ABCThompson(Agent):
         simulator: Simulator | EnvSimulator | str | None = None,
         prior: Mapping[str, Belief] | None = None,
         statistic: str | Statistic | Callable[[History], Any] = "auto",
-        sampler: str | Inference = "auto",
+        sampler: str | Inference | Sampler = "auto",
         planner: str | Planner = "auto",
         gamma: float = 1.0,
         n_jobs: int | None = None,
@@ -141,10 +141,12 @@ class ABCThompson(Agent):
             from_reset: Whether it begins as the simulator's `reset` does. Only then can it tell of
                 parameters that `reset` uses.
         """
-        episodes = read_episodes(self.problem.model, observations, actions, rewards, terminated, policy)
+        episodes = read_episodes(
+            self.problem.model, observations, actions, rewards, terminated, policy, from_reset
+        )
         if self.sampler.replays_policy:
             check_policies(episodes, self.problem.model.action_space)
-        self._closed += (replace(episode, from_reset=from_reset) for episode in episodes)
+        self._closed += episodes
         self._data_grew(sum(map(len, episodes)))
         self._serving = None
         return self

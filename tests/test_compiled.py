@@ -100,7 +100,7 @@ def test_numpy_calls_and_array_states_compile():
     batch, (state, noise) = Batch(simulator), np.random.default_rng(0).standard_normal((2, 3, 1))
     expected, reward, _ = array_step(state[:, 0], (1.0,), simulator.params(), noise[:, 0])
     outcome = batch.step(state, ONE, 2 * ONE, noise)
-    assert not batch.slow
+    assert batch.compiled
     np.testing.assert_allclose(np.r_[outcome.states[:, 0], outcome.rewards], np.r_[expected, reward])
 
 
@@ -234,7 +234,7 @@ def test_an_edit_inside_any_wrapper_is_compiled(kind):
         exec(HELPERS[kind].replace("GAIN", str(gain)), cell)
         exec("def step(s, a, p, z): return (move(s[0]),), 0.0, False", cell)
         batch = Batch(simulator_of(cell["step"], {}))
-        assert not batch.slow and batch.step(ONE, ONE, NOTHING).states[0, 0] == 1.0 + gain
+        assert batch.compiled and batch.step(ONE, ONE, NOTHING).states[0, 0] == 1.0 + gain
 
 
 def test_the_functions_themselves_may_be_partial_or_have_spare_arguments():
@@ -246,7 +246,7 @@ def test_the_functions_themselves_may_be_partial_or_have_spare_arguments():
     )
     batch = Batch(simulator)
     seen = batch.observe(batch.step(batch.reset(NOTHING, ONE), ONE, NOTHING).states, NOTHING)
-    assert not batch.slow and seen[0, 0] == 7.0
+    assert batch.compiled and seen[0, 0] == 7.0
 
 
 def rounding_step(state, action, p, noise):
@@ -287,7 +287,7 @@ def test_an_index_past_the_end_is_a_step_that_broke_down(table):
         return (after,), 1.0, after > 5.0
 
     batch = Batch(simulator_of(step, {}))
-    assert batch.slow == isinstance(table, deque)
+    assert batch.compiled != isinstance(table, deque)
     outcome = batch.rollout(np.array([[0.0, 2.0, -3.0, 3.0, -4.0, 1e9, np.nan]]), np.ones((2, 1, 1)), NOTHING)
     np.testing.assert_array_equal(outcome.states, [[2.0, 9.0, 2.0, *[np.nan] * 4]])
     np.testing.assert_array_equal(outcome.rewards, [2.0, 1.0, 2.0, *[np.nan] * 4])

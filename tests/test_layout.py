@@ -24,4 +24,4 @@ def test_the_envs_know_nothing_of_the_agents():
 @pytest.mark.parametrize("part", sorted({"simulation", *PARTS}))
 def test_each_part_leans_only_on_simulation(part):
     used = {name[1] for name in imported(f"abc_agents/{part}") if name[0] == "abc_agents"}
-    assert used <= {part, "core", "simulation", "codec", "real_env"}
+    assert used <= {part, "core", "simulation", "real_env"}

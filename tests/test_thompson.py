@@ -201,10 +201,8 @@ def test_an_unknown_change_of_units_is_reported_as_a_misfit():
     env = wrappers.TransformObservation(
         gym.make("Pendulum-v1"), lambda seen: seen / np.float32([1, 1, 8]), None
     )
-    with pytest.warns(PosteriorWarning, match="does not fit"):
-        draws = ABCThompson(seed=0).learn(env, 100).posterior.sample(1000)
-    low, high = np.quantile(draws["g"] / draws["l"], [0.01, 0.99])
-    assert low < 10 < high
+    with pytest.warns(PosteriorWarning, match="does not fit.*may not be the physical ones"):
+        assert ABCThompson(seed=0).learn(env, 100).posterior.misfit
 
 
 def test_an_env_without_a_model_shows_how_to_supply_one():

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
+
+from abc_envs.compiled import cached_njit
 
 # The optimism's scale, and the pulls left at which it sets in. Both are a fit to simulated Gaussian bandits;
 # regret is flat for a good way around them.
@@ -70,7 +71,7 @@ class Belief(NamedTuple):
         return _optimism(*self, float(pulls_left))
 
 
-@njit(cache=True)
+@cached_njit()
 def _optimism(
     mean: np.ndarray, own: np.ndarray, shared: np.ndarray, noise: np.ndarray, left: float
 ) -> np.ndarray:

@@ -12,7 +12,8 @@ Given the spread and the noise this is a linear regression, and costs time linea
 import math
 
 import numpy as np
-from numba import njit
+
+from abc_envs.compiled import cached_njit
 
 NOISE_PULLS = 4.0  # how many of a lever's own pulls the population's noise is worth
 _GUESS_PULLS = 2.0  # how many repeated pulls the first guess at that noise is worth
@@ -24,7 +25,7 @@ _ALIEN_RATIO = 5.0  # noise beyond this many times the population's is hardly ch
 _LEAST_SPREAD, _MOST_SPREAD, _SPREAD_STEP = 1 / 16, 4.0, 1.25
 
 
-@njit(cache=True)
+@cached_njit()
 def describe(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> tuple[float, float, float]:
     """The centre and the variance of the pulled levers' means, and the mean variance of their repeats."""
     pulled = means[counts > 0]
@@ -35,7 +36,7 @@ def describe(counts: np.ndarray, means: np.ndarray, squares: np.ndarray) -> tupl
     return pulled[0] + offsets.mean(), variance, squares.sum() / max(counts.sum() - len(pulled), 1)
 
 
-@njit(cache=True)
+@cached_njit()
 def pool_noise(counts: np.ndarray, squares: np.ndarray, guess: float) -> float:
     """The variance of one pull of a typical lever, starting from a `guess`.
 
@@ -56,7 +57,7 @@ def pool_noise(counts: np.ndarray, squares: np.ndarray, guess: float) -> float:
     return pooled
 
 
-@njit(cache=True)
+@cached_njit()
 def lever_noise(counts: np.ndarray, squares: np.ndarray, pooled: float) -> tuple[np.ndarray, np.ndarray]:
     """The variance of one pull of each lever, and that of its mean score. Both have shape (levers,)."""
     noise, errors = np.full(len(counts), pooled), np.full(len(counts), np.inf)
@@ -71,7 +72,7 @@ def lever_noise(counts: np.ndarray, squares: np.ndarray, pooled: float) -> tuple
     return noise, errors
 
 
-@njit(cache=True)
+@cached_njit()
 def widen(own: np.ndarray, noise: np.ndarray, counts: np.ndarray, pooled: float) -> np.ndarray:
     """`own`, kept from shrinking far below the standard error of a lever that is noisier than the rest.
 
@@ -83,7 +84,7 @@ def widen(own: np.ndarray, noise: np.ndarray, counts: np.ndarray, pooled: float)
     return widened
 
 
-@njit(cache=True)
+@cached_njit()
 def _regress(
     residuals: np.ndarray, errors: np.ndarray, design: np.ndarray, trends: int, spread: float
 ) -> tuple[np.ndarray, np.ndarray, float]:
@@ -120,7 +121,7 @@ def _regress(
     return weights, root, evidence
 
 
-@njit(cache=True)
+@cached_njit()
 def fit_spread(
     residuals: np.ndarray, errors: np.ndarray, design: np.ndarray, trends: int, typical: float
 ) -> tuple[float, float]:
@@ -138,7 +139,7 @@ def fit_spread(
     return total / mass, top + math.log(mass)
 
 
-@njit(cache=True)
+@cached_njit()
 def condition(
     residuals: np.ndarray, errors: np.ndarray, design: np.ndarray, trends: int, spread: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from gymnasium import spaces
-from numba import njit
 
 from abc_agents.bandit.belief import put_row
 from abc_agents.bandit.pool import Stretch, check_pool_size, check_spaces
 from abc_agents.simulation.policy import State
+from abc_envs.compiled import cached_njit
 from abc_envs.spaces import size
 
 CAPACITY = 32
@@ -125,7 +125,7 @@ class LinearPool:
         return Stretch(self.action_space)
 
 
-@njit(cache=True)
+@cached_njit()
 def _outputs(weights: np.ndarray, levers: np.ndarray, constants: int, inputs: np.ndarray) -> np.ndarray:
     outputs = np.zeros((len(levers), weights.shape[1]))
     for env, lever in enumerate(levers):
@@ -139,7 +139,7 @@ def _outputs(weights: np.ndarray, levers: np.ndarray, constants: int, inputs: np
     return outputs
 
 
-@njit(cache=True)
+@cached_njit()
 def _accumulate(moments: np.ndarray, inputs: np.ndarray) -> None:
     for env in range(len(inputs)):
         for k in range(inputs.shape[1]):

@@ -6,7 +6,9 @@ from abc_agents.inference.abc.rejection import Rejection
 from abc_agents.inference.abc.responses import Responses
 from abc_agents.inference.abc.smc import SMC
 from abc_agents.inference.abc.statistics import Phi, Statistic, Utility
-from abc_agents.inference.synthetic.sampler import SyntheticLikelihood
+from abc_agents.inference.sampling.importance import LaplaceImportance
+from abc_agents.inference.sampling.tempering import TemperedSMC
+from abc_agents.inference.synthetic import SyntheticLikelihood
 
 SAMPLERS: dict[str, Any] = {"synthetic": SyntheticLikelihood, "rejection": Rejection, "smc": SMC}
 """The samplers that `ABCThompson(sampler=...)` knows by name."""
@@ -18,10 +20,12 @@ __all__ = [
     "SAMPLERS",
     "SMC",
     "STATISTICS",
+    "LaplaceImportance",
     "Phi",
     "Rejection",
     "Responses",
     "Statistic",
     "SyntheticLikelihood",
+    "TemperedSMC",
     "Utility",
 ]

@@ -38,6 +38,10 @@ class Coordinates:
     def points(self, params: np.ndarray) -> np.ndarray:
         return (self._warp(params[self.prior.unknown_rows]) - self._centre) / self.scale
 
+    def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Points from the prior."""
+        return self.points(self.prior.sample(n, rng))
+
     def contain(self, points: np.ndarray, slack: float = 0.0) -> np.ndarray:
         """Which points lie within the prior's limits, give or take `slack`."""
         return ((points >= self.low[:, None] - slack) & (points <= self.high[:, None] + slack)).all(axis=0)

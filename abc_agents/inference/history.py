@@ -4,11 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from abc_agents.codec import saveable
 from abc_agents.core import Policy
 
 
-@saveable
 @dataclass(frozen=True, eq=False)
 class Episode:
     """One episode, or as much of one as was recorded. Unlike in a batch, time runs down the rows.
@@ -49,12 +47,15 @@ class Episode:
 
 History = list[Episode]
 
+# A thinned history has enough stretches to sample the whole record, each long enough to show slow modes.
+_FEWEST_STRETCHES, _MOST_STRETCHES, _STRETCH = 4, 20, 500
+
 
 def thinned(history: History, steps: int) -> History:
     """`history` itself if it has at most `steps` steps, or else evenly spaced stretches of about as many."""
     if sum(map(len, history)) <= steps:
         return history
-    length = max(steps // 4, 1) if steps < 2000 else 500
+    length = max(min(steps // _FEWEST_STRETCHES, _STRETCH), steps // _MOST_STRETCHES, 1)
     stretches = [(episode, start) for episode in history for start in range(0, len(episode), length)]
     share = steps / sum(map(len, history))
     chosen = np.unique(np.linspace(0, len(stretches) - 1, max(int(share * len(stretches)), 1)).astype(int))
@@ -67,3 +68,11 @@ def without_false_start(episode: Episode, scale: np.ndarray) -> Episode:
     if len(moves) > 2 and (moves[0] > np.maximum(30 * moves[1:].max(axis=0), 3 * scale)).any():
         return episode.part(1, len(episode))
     return episode
+
+
+def side_by_side(episodes: History) -> tuple[np.ndarray, np.ndarray | None]:
+    """Actions, (steps, action size, episodes), and any inputs. A shorter episode holds its last ones."""
+    times = np.arange(max(map(len, episodes)) + 1)
+    actions = np.stack([episode.actions.take(times[:-1], 0, mode="clip") for episode in episodes], axis=2)
+    inputs = [e.inputs.take(times, 0, mode="clip") for e in episodes if e.inputs is not None]
+    return actions, np.stack(inputs, axis=2) if inputs else None

@@ -5,10 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
-from abc_agents.codec import saveable
 
-
-@saveable
 @dataclass(frozen=True, eq=False)
 class Particles:
     """A sampler's result.

@@ -10,7 +10,7 @@ from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.history import Episode, History
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.summary import ridges, spread_of
-from abc_agents.simulation.filter import first_guess
+from abc_agents.simulation.cubature import first_guess
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.problem import Problem
 

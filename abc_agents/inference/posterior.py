@@ -41,6 +41,12 @@ class Posterior:
         means = self.particles.values @ self.particles.weights
         return dict(zip(self.problem.prior.names, means.tolist(), strict=True))
 
+    def best(self) -> dict[str, float]:
+        """The one parameter set that predicts best. Unlike the means, it fits the data even on a ridge."""
+        if (best := self.particles.best) is None:  # then the most typical draw
+            best = self.particles.representatives(1, np.random.default_rng(0))[:, 0]
+        return dict(zip(self.problem.prior.names, best.tolist(), strict=True))
+
     def interval(self, mass: float = 0.9) -> dict[str, tuple[float, float]]:
         """Each parameter's central credible interval."""
         if not 0 < mass <= 1:

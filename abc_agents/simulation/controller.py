@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from abc_agents.core import Context, Memory, Policy
+from abc_agents.core import Context, Filter, Memory, Policy
 from abc_agents.simulation.comparison import disagreement
-from abc_agents.simulation.filter import Filter, Noise, first_guess
+from abc_agents.simulation.cubature import CubatureFilter, Noise, first_guess
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 
@@ -17,7 +17,6 @@ _EXACT = 1e-3  # sensors that are less noisy need no filter
 _MODEL_ERROR = 0.05  # in one step, where there is no filter to tell
 _UNRELATED = 25.0  # the surprise beyond which an observation is not taken to follow from the last
 _NOISE_DRAWS = 16
-_NO_OUTCOME = np.zeros((0, 1))
 
 
 class _Carried(NamedTuple):
@@ -71,7 +70,7 @@ class Controller:
                 _LEAST_NOISE * survey.observation_scale, 0 if sensor_noise is None else sensor_noise
             )
             doubt = survey.state_scale * np.hypot(_LEAST_NOISE, disagreement(problem, params)[:-1])
-            self._noise = sensors, np.ones(2), np.hypot(doubt, 0 if state_noise is None else state_noise)
+            self._noise = sensors, np.hypot(doubt, 0 if state_noise is None else state_noise)
 
     def act(
         self,
@@ -101,7 +100,7 @@ class Controller:
         states = self.problem.sensors.invert(observations, self._typical) if self._exact else observations[:0]
         if self._filtering:
             belief, starts = self._follow(observations, memory, starts)
-            states = states if self._exact else self._filter(n).mean(belief.reshape(len(belief), -1))
+            states = states if self._exact else self._filter(n).mean((belief,))
         else:
             belief = states[:, None].copy() if unclaimed else states[:, None]  # it may be the caller's array
             if unclaimed and memory:
@@ -137,20 +136,21 @@ class Controller:
         self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The filter's new belief, and which envs begin an episode, which it guesses if it is not told."""
-        n, size = observations.shape[1], self.problem.model.state_size
+        n = observations.shape[1]
         tracker, self.surprise, from_reset = self._filter(n), np.zeros(n), starts is not None
         last = _Carried(*memory[:_HEAD]) if memory else None
         if last is None or last.belief.shape[1] <= 1 or (starts is not None and starts.all()):
             # Without a cloud to go on from, this may be the middle of an episode.
             guess = first_guess(self.problem, observations, starts is None or bool(starts.all()))
-            return tracker.start(guess, observations).reshape(size, -1, n), starts
-        cloud = tracker.advance(last.belief.reshape(size, -1), last.actions, observations, _NO_OUTCOME)
-        belief = cloud.reshape(size, -1, n)
-        self.surprise = ((tracker.errors[2:] / tracker.deviations[2:]) ** 2).mean(axis=0)
+            return tracker.start(guess, observations)[0][0], starts
+        readings = np.full((1, 2 + len(observations), n), np.nan)  # `predict` is told no reward
+        readings[0, 2:] = observations
+        (belief,), (errors, deviations) = tracker.run((last.belief,), last.actions[None], readings)
+        self.surprise = np.square(errors[0, 2:] / deviations[0, 2:]).sum(axis=0) / len(observations)
         starts = self.surprise > _UNRELATED if starts is None else starts
         if (anew := starts | ~np.isfinite(self.surprise)).any():
-            fresh = tracker.start(first_guess(self.problem, observations, from_reset), observations)
-            belief = np.where(anew, fresh.reshape(size, -1, n), belief)
+            (fresh,), _ = tracker.start(first_guess(self.problem, observations, from_reset), observations)
+            belief = np.where(anew, fresh, belief)
         return belief, starts
 
     def _surprise(self, memory: Memory, observations: np.ndarray) -> np.ndarray:
@@ -182,5 +182,5 @@ class Controller:
     def _filter(self, n: int) -> Filter:
         if n not in self._filters:
             noise = Noise(*(np.repeat(sd[:, None], n, axis=1) for sd in self._noise))
-            self._filters = {n: Filter(self.problem, self._typical, noise)}
+            self._filters = {n: CubatureFilter(self.problem, self._typical, noise)}
         return self._filters[n]

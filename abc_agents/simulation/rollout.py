@@ -7,7 +7,7 @@ import numpy as np
 
 from abc_agents.core import Context, Memory, Model, Policy, Reads
 from abc_agents.simulation.model import step_noise
-from abc_agents.simulation.rows import in_turn
+from abc_agents.simulation.rows import in_turn, scheduled
 from abc_envs.compiled import Outcome
 
 RUNAWAY = 1e30
@@ -125,11 +125,7 @@ def returns(stream: Iterable[Steps], n: int, gamma: float) -> np.ndarray:
 
 def with_inputs(params: np.ndarray, inputs: np.ndarray | None) -> np.ndarray:
     """`params`, with the first of `inputs`, (steps, inputs, n or 1), as its last rows."""
-    if inputs is None:
-        return params
-    params = in_turn(params, max(params.shape[1], inputs.shape[2]))
-    params[len(params) - inputs.shape[1] :] = inputs[0]
-    return params
+    return params if inputs is None else scheduled(params, inputs[:1])[0]
 
 
 def _side_by_side(episodes: list[Any], labels: np.ndarray, limits: np.ndarray) -> Iterator[Steps]:

@@ -41,3 +41,11 @@ def mean_state(states: np.ndarray, periodic: tuple[int, ...]) -> np.ndarray:
 def in_turn(array: np.ndarray, n: int) -> np.ndarray:
     """`n` columns, which are those of `array` in turn."""
     return array.take(np.arange(n) % array.shape[1], axis=1)
+
+
+def scheduled(params: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """Parameters, (parameters, n), with each time's known inputs, (times, inputs, n), as their last rows."""
+    n = max(params.shape[1], inputs.shape[2])
+    timed = np.repeat(in_turn(params, n)[None], len(inputs), axis=0)
+    timed[:, len(params) - inputs.shape[1] :] = inputs[..., np.arange(n) % inputs.shape[2]]
+    return timed

@@ -12,7 +12,7 @@ from scipy import stats
 
 from abc_agents.bandit.critic import GaussianCritic
 from abc_agents.bandit.sigmoid_pool import SigmoidPolicies
-from abc_agents.inference import SAMPLERS, STATISTICS
+from abc_agents.inference import SAMPLERS, STATISTICS, LaplaceImportance, TemperedSMC
 from abc_agents.planning import PLANNERS
 from abc_agents.real_env import Task
 from abc_agents.storage import Tree
@@ -24,6 +24,7 @@ _METHODS: dict[str, Any] = {
         "sampler": SAMPLERS,
         "statistic": STATISTICS,
         "planner": PLANNERS,
+        "density_sampler": {"laplace_importance": LaplaceImportance, "tempered_smc": TemperedSMC},
         "critic": {"gaussian": GaussianCritic},
         "policies": {"sigmoid": SigmoidPolicies},
     }.items()

@@ -72,7 +72,7 @@ def test_the_simulator_compiles_and_matches_the_env_at_the_true_parameters():
     params = np.array(env.unwrapped.params)[:, None]
     states, rewards, _ = batch.step(env.unwrapped.state[:, None], action[:, None], params)
     observation, reward, *_ = env.step(action)
-    assert not batch.slow
+    assert batch.compiled
     assert batch.observe(states, params)[:, 0] == pytest.approx(observation, abs=1e-6)
     assert rewards[0] == pytest.approx(reward)
 

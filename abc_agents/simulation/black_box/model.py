@@ -47,7 +47,7 @@ class BlackBox:
         n_jobs: As in joblib, where None defers to `joblib.parallel_config`.
     """
 
-    slow = True
+    precision = float(np.finfo(np.float32).eps)  # an env may keep its state so
     step_cost = PYTHON_STEP_COST
 
     def __init__(self, simulator: EnvSimulator, prior: Prior, n_jobs: int | None = None) -> None:

@@ -49,10 +49,11 @@ class Batch:
     Attributes:
         fingerprint: Changes when the simulator's code does.
         noisy_steps: Whether `step` may use its noise, which many systems need only for `reset`.
-        slow: Whether any function runs as plain Python.
+        compiled: Whether every function is, so that none runs as plain Python.
     """
 
     rewindable = True
+    precision = float(np.finfo(float).eps)
 
     def __init__(self, simulator: Simulator, threads: int | None = None) -> None:
         self.simulator = simulator
@@ -70,9 +71,9 @@ class Batch:
         # Compiled now, so that all three see the globals that the fingerprint saw.
         templates = [kernels.advance, kernels.reset] + [kernels.observe] * (not self.observes_state)
         self._kernels = {t: self.kernel(t, kernels.SIGNATURES[t]) for t in templates}
-        self.slow = any(isinstance(kernel, FunctionType) for kernel in self._kernels.values())
+        self.compiled = not any(isinstance(kernel, FunctionType) for kernel in self._kernels.values())
         operations = _STEP_OVERHEAD + self.state_size**2
-        self.step_cost = PYTHON_STEP_COST if self.slow else _OPERATION_COST * operations
+        self.step_cost = _OPERATION_COST * operations if self.compiled else PYTHON_STEP_COST
         self._check_behaviour()
 
     def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:

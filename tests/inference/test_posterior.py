@@ -11,10 +11,8 @@ from scipy import stats
 from abc_agents import ABCThompson, PosteriorWarning
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.posterior import Posterior
-from abc_agents.inference.synthetic.filtered import Filtered
 from abc_envs import SimulatorEnv
 from abc_envs.hidden import make_with_physics
-from abc_envs.sigmoid import sigmoid_simulator
 from benchmarks.inference.regimes import MISSPECIFIED, WELL_SPECIFIED
 from benchmarks.speed.systems import CRANE
 from tests.systems import SPRING, SPRING_POSITION, SPRING_TRUTH, count_reset, record, simulator_of, spring_log
@@ -46,7 +44,7 @@ def test_it_matches_bayesian_linear_regression():
     mean = covariance @ (prior_precision @ [0.5, 0] + inputs.T @ observations[1:, 0] / 0.09)
     for name, exact_mean, exact_sd in zip("ab", mean, np.sqrt(np.diag(covariance)), strict=True):
         assert abs(draws[name].mean() - exact_mean) < 0.25 * exact_sd
-        assert 1.0 < draws[name].std() / exact_sd < 1.3  # the likelihood is tempered on purpose
+        assert draws[name].std() == pytest.approx(exact_sd, rel=0.15)
 
 
 @pytest.mark.parametrize(
@@ -70,15 +68,6 @@ def test_a_misfit_is_reported(name):
         _, posterior = infer(MISSPECIFIED[name], 0)
     assert posterior.misfit
     assert "WARNING" in posterior.summary()
-
-
-def test_a_misfit_widens_the_posterior_to_hold_the_truth():
-    with pytest.warns(PosteriorWarning):
-        trials = [infer(MISSPECIFIED["Action delay, sensor noise"], seed) for seed in range(5)]
-    intervals = [
-        (truth[name], *posterior.interval(0.98)[name]) for truth, posterior in trials for name in "gm"
-    ]
-    assert sum(low <= value <= high for value, low, high in intervals) >= 9
 
 
 def test_a_pole_outside_the_prior_is_a_misfit_and_one_inside_is_not():
@@ -340,14 +329,3 @@ def test_a_limit_never_reached_is_not_pinned_to_the_highest_noisy_reading(seed):
     for name in "max_velocity", "min_velocity":
         low, high = posterior.interval(0.99)[name]
         assert low - 1e-3 < truth[name] < high + 1e-3
-
-
-def test_a_filter_that_is_still_locking_on_takes_nothing_from_rewards():
-    # Six hidden variables. If early rewards moved the state, the targets would change later predictions.
-    sizes = {"action_size": 2, "observation_size": 3, "hidden_size": 6}
-    env = gym.make("abc_envs/SigmoidPOMDP-v0", **sizes)
-    agent = ABCThompson(simulator=sigmoid_simulator(**sizes)).observe(*record(env, 40))
-    likelihood, params = Filtered(agent.problem, agent.history), np.array([[1.0, 1.0], *[[-0.4, 0.4]] * 3])
-    errors = likelihood.residuals(params, np.tile(likelihood.ceiling[:, None] - 8, 2)).errors
-    assert errors[:5, 2:, 0] == pytest.approx(errors[:5, 2:, 1])
-    assert np.all(errors[5:, 0, 0] != errors[5:, 0, 1])

@@ -1,14 +1,14 @@
-"""Bell-shaped distributions within the prior's limits, to propose draws from."""
+"""Laplace approximations within the prior's limits, to propose draws from."""
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from abc_agents.inference.coordinates import Coordinates
+from abc_agents.core import Target
+from abc_agents.inference.optimisation.linearisation import Fit
+from abc_agents.inference.optimisation.scoring import bounded_newton
 from abc_agents.inference.particles import effective_size
-from abc_agents.inference.synthetic.fits import Fit
-from abc_agents.inference.synthetic.modes import bounded_newton
 
 PRIOR_PRECISION = 0.7
 """Of the Gaussian that stands in for the prior. It is on the wide side, as a proposal should be."""
@@ -57,12 +57,12 @@ class Proposal(NamedTuple):
         return Proposal(self.centre + self.root @ mean, self.root @ np.linalg.cholesky(covariance))
 
 
-def laplace(fit: Fit, coordinates: Coordinates, power: float) -> Proposal:
-    """The Gaussian that matches prior × likelihood^power around a fit."""
+def laplace(fit: Fit, target: Target) -> Proposal:
+    """The Gaussian that matches prior × likelihood around a fit."""
     size = len(fit.point)
-    gradient = power * fit.gradient[:size] + PRIOR_PRECISION * fit.point
-    precision = power * fit.precision + (PRIOR_PRECISION + power * fit.confinement) * np.eye(size)
-    step = bounded_newton(precision, gradient, coordinates.low - fit.point, coordinates.high - fit.point)
+    gradient = fit.gradient[:size] + PRIOR_PRECISION * fit.point
+    precision = fit.precision + (PRIOR_PRECISION + fit.confinement) * np.eye(size)
+    step = bounded_newton(precision, gradient, target.low - fit.point, target.high - fit.point)
     # Against one of the prior's limits, the density falls off at the rate of the slope that is left.
     slope = gradient + precision @ step
     values, axes = np.linalg.eigh(precision + np.diag(slope**2 / 2))

@@ -1,62 +1,56 @@
-"""Follows curved ridges: combinations of parameters that the data pins down, and no Gaussian can hug."""
+"""Implicit sampling (Chorin and Tu, 2009), for curved ridges that no Gaussian can hug.
+
+A ridge is a combination of parameters that the data pins down. Draws are made along its tangent and then bent
+onto it.
+"""
 
 import numpy as np
 from scipy.spatial import distance
 
-from abc_agents.inference.synthetic.fits import Fit
-from abc_agents.inference.synthetic.modes import Search
+from abc_agents.inference.optimisation.linearisation import Fit
+from abc_agents.inference.sampling.target import GaussianTarget
 
 _ROUNDS = 5
 _MOST_ANCHORS = 8
-_LEAN = 0.15  # would widen a Gaussian by a fifth, and a uniform distribution by far less
 _ANCHOR_GAP = 0.6  # in standard deviations of the prior
+_WORSE, _ON_RIDGE, _HOPELESS = 2.0, 3.0, 10.0  # nats beyond what is expected of a draw
+_MANY = 0.1  # the share of draws astray that calls for bending, if it mends half as many
+_ARRIVED = 0.3  # a squared distance, in standard deviations of the posterior
+_MOST_STRETCH = 3.0  # of a volume's logarithm, since a jump in the simulator can fall within a nudge
 
 
-def worst_expected(fit: Fit, power: float, points: np.ndarray) -> np.ndarray:
+def worst_expected(fit: Fit, points: np.ndarray) -> np.ndarray:
     """The loss beyond which a point fits far worse than the linearised model says."""
     size, offsets = len(points), points - fit.point[:, None]
     quadratic = (offsets * (fit.precision @ offsets)).sum(axis=0)
-    return fit.loss + fit.gradient[:size] @ offsets + quadratic / 2 + 2.0 / power
+    return fit.loss + fit.gradient[:size] @ offsets + quadratic / 2 + _WORSE
 
 
-def is_curved(search: Search, fit: Fit, power: float, points: np.ndarray) -> bool:
+def is_curved(target: GaussianTarget, points: np.ndarray) -> bool:
     """Whether many of these draws fit far worse than expected, until they are bent."""
-    limit = worst_expected(fit, power, points)
-    if np.mean(astray := search.loss(points, fit.levels) > limit) < 0.1:
+    limit = worst_expected(target.peaks[0], points)
+    if np.mean(astray := -target.log_likelihood(points) > limit) < _MANY:
         return False
-    mended = bend(search, fit, power, points[:, astray], measure=False)[1] < limit[astray]
-    return bool(mended.sum() > 0.05 * len(astray))
+    mended = bend(target, target.peaks[0], points[:, astray], measure=False)[1] < limit[astray]
+    return bool(mended.sum() > _MANY / 2 * len(astray))
 
 
-def ridge_anchors(search: Search, peaks: list[Fit], power: float, straight: np.ndarray) -> list[Fit]:
+def ridge_anchors(target: GaussianTarget, straight: np.ndarray, most: int) -> list[Fit]:
     """The peaks, and fits spread along the best one's ridge as far as these draws reach when bent."""
-    best = peaks[0]
-    points, loss, _ = bend(search, best, power, straight, measure=False)
-    points = points[:, power * (loss - best.loss) < 3.0 + len(points)]
+    peaks = target.peaks
+    points, loss, _ = bend(target, peaks[0], straight, measure=False)
+    points = points[:, loss - peaks[0].loss < _ON_RIDGE + len(points)]
     sites = [peak.point for peak in peaks]
-    while points.size and len(sites) < _MOST_ANCHORS:
+    while points.size and len(sites) < min(most, _MOST_ANCHORS):
         gaps = distance.cdist(sites, points.T).min(axis=0)
         if gaps.max() < _ANCHOR_GAP:
             break
         sites.append(points[:, gaps.argmax()])
-    added = [(site, best.levels) for site in sites[len(peaks) :]]
-    return peaks + (search.linearise(added) if added else [])
-
-
-def favouring_ends(points: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Weights that lean towards a ridge's ends, where bending loses draws to the prior's limits.
-
-    Tempering the likelihood gives no margin along a ridge, since the likelihood is flat there.
-    """
-    offsets = points - (points @ weights)[:, None]
-    variances, axes = np.linalg.eigh((offsets * weights) @ offsets.T)
-    reach = (axes[:, -1] @ offsets) ** 2 / max(variances[-1], 1e-300)
-    leaning = weights * np.exp(_LEAN * np.minimum(reach, 6.0))
-    return leaning / leaning.sum()
+    return peaks + target.linearise(sites[len(peaks) :])
 
 
 def bend(
-    search: Search, fit: Fit, power: float, straight: np.ndarray, measure: bool = True
+    target: GaussianTarget, fit: Fit, straight: np.ndarray, measure: bool = True
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Move draws, (unknown, n), from a ridge's tangent onto the ridge.
 
@@ -68,17 +62,14 @@ def bend(
         if asked to `measure` it.
     """
     size, n = straight.shape
-    low, high = search.coordinates.low[:, None], search.coordinates.high[:, None]
+    low, high = target.low[:, None], target.high[:, None]
     information = fit.precision
-    gain = np.linalg.solve(information + np.eye(size) / power, fit.jacobian.T)
+    gain = np.linalg.solve(information + np.eye(size), fit.jacobian.T)
     response, gain = gain @ fit.jacobian, gain * fit.weights
 
     def straighten(points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The move's inverse, as rows, and the loss."""
-        parts = [
-            (gain @ residuals.errors.reshape(gain.shape[1], -1), residuals.loss())
-            for residuals in search.residuals(points, fit.levels)
-        ]
+        parts = [(gain @ errors, loss) for errors, loss in target.errors(points)]
         moved, loss = (np.concatenate(part, axis=-1) for part in zip(*parts, strict=True))
         change = moved - gain @ fit.residuals.errors.reshape(-1, 1)
         return (points + change - response @ (points - fit.point[:, None])).T, loss
@@ -88,7 +79,9 @@ def bend(
     moving = np.ones(n, dtype=bool)
     for _ in range(_ROUNDS):
         misses = reached - straight.T
-        if not len(todo := np.flatnonzero(moving & (((misses @ information) * misses).sum(axis=1) > 0.3))):
+        if not len(
+            todo := np.flatnonzero(moving & (((misses @ information) * misses).sum(axis=1) > _ARRIVED))
+        ):
             break
         moved = (points[:, todo] - np.einsum("nij,nj->in", inverse[todo], misses[todo])).clip(low, high)
         step, before = (moved - points[:, todo]).T, reached[todo]
@@ -101,13 +94,11 @@ def bend(
 
     log_stretch = np.zeros(n)
     inside = ((points > low) & (points < high)).all(axis=0)
-    if measure and len(good := np.flatnonzero(inside & (power * (loss - fit.loss) < 10.0 + size))):
+    if measure and len(good := np.flatnonzero(inside & (loss - fit.loss < _HOPELESS + size))):
         slopes = [
-            straighten(points[:, good] + search.nudge * axis[:, None])[0] - reached[good]
+            straighten(points[:, good] + target.nudge * axis[:, None])[0] - reached[good]
             for axis in np.eye(size)
         ]
-        # Limited, since a jump in the simulator can fall within a nudge.
-        log_stretch[good] = np.nan_to_num(-np.linalg.slogdet(np.stack(slopes, 2) / search.nudge)[1]).clip(
-            -3, 3
-        )
+        volumes = np.nan_to_num(np.linalg.slogdet(np.stack(slopes, 2) / target.nudge)[1])
+        log_stretch[good] = -volumes.clip(-_MOST_STRETCH, _MOST_STRETCH)
     return points, loss, log_stretch

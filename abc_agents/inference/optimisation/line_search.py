@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.synthetic.fits import Fit
-from abc_agents.inference.synthetic.modes import Search, Start, apart_from
+from abc_agents.inference.optimisation.linearisation import Fit
+from abc_agents.inference.optimisation.scoring import Search, Start, apart_from
 
 _OFFSETS = np.geomspace(3e-4, 3.0, 14)  # in standard deviations of the prior
 _MARKS = 12
@@ -15,10 +15,10 @@ GAIN = 3.0  # nats of fall that are worth climbing from
 _WITHIN_REACH = 100.0  # nats that a climb from a dip in the scan may make up
 
 
-def scan(search: Search, fits: list[Fit], budget: float) -> list[Fit]:
+def scan(search: Search, fits: list[Fit]) -> list[Fit]:
     """Slide each parameter of the best fit alone, to find thresholds and the plateaus between them."""
     size, coordinates = len(fits[0].point), search.coordinates
-    if not size or size * (_MARKS + 2 * len(_OFFSETS)) * search.likelihood.cost > 3 * budget:
+    if not size or size * (_MARKS + 2 * len(_OFFSETS)) > 3 * search.lanes:
         return fits
     marks = _even_marks(coordinates, _MARKS)
     for _ in range(3 + size):
@@ -59,7 +59,7 @@ def _rivals(search: Search, fit: Fit, values: np.ndarray, rise: np.ndarray) -> l
     dips = np.argwhere((finer < walls[:, :-2]) & (finer <= walls[:, 2:]) & (finer < _WITHIN_REACH))
     return [
         (np.where(np.arange(len(values)) == rows[row], marks[row, column], fit.point), fit.levels)
-        for row, column in dips[np.argsort(finer[tuple(dips.T)])[: search.breadth]]
+        for row, column in dips[np.argsort(finer[tuple(dips.T)])[: search.effort.starts(_MARKS)]]
     ]
 
 

@@ -9,34 +9,29 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
+from abc_agents.core import Innovations
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.synthetic.fits import NUDGE, Fit, fit_from_lanes
-from abc_agents.inference.synthetic.likelihood import Likelihood, Residuals
+from abc_agents.inference.effort import Effort, OutOfBudgetError
+from abc_agents.inference.likelihoods.residuals import Likelihood, loss
+from abc_agents.inference.optimisation.linearisation import NUDGE, Fit, fit_from_lanes
+
+AT_FLOOR = 0.5
+"""A log level this close to its floor shows no noise."""
 
 _STRIDE = 0.3  # the longest nudge, in standard deviations of the posterior
+_FINEST = 1e-3  # the shortest, as a share of the longest allowed
 _READINGS_AT_ONCE = 2_000_000
 _CONVERGED = 0.1  # nats
+_FEWEST_ROUNDS, _MOST_ROUNDS, _CLIMB_STAGES = 8, 40, 25  # between those, a climb gets so many budgets
+_BREADTH = 12  # the most peaks to carry from one stage to the next
+_MAY_CATCH_UP, _NEGLIGIBLE = 9.0, 5.0  # nats behind the best peak, in height and in mass
+_HOPELESS = 50.0  # nats behind
+_LEAP = 2.0  # the longest step, in standard deviations of the prior
+_FALL, _RISE = 2.5, 4.0  # the same for a log noise level
+_SAME_PEAK = 9.0  # a squared distance in standard deviations, to which each dimension adds two
 
 Start = tuple[np.ndarray, np.ndarray]
 """A point, and noise levels."""
-
-
-class OutOfBudgetError(Exception):
-    """The next batch of simulations would pass the limit."""
-
-
-@dataclass
-class Allowance:
-    """How many more model steps a fit may take, and whether it has had to go without any."""
-
-    steps: float
-    exhausted: bool = False
-
-    def spend(self, steps: int) -> None:
-        if steps > self.steps:
-            self.exhausted = True
-            raise OutOfBudgetError
-        self.steps -= steps
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,53 +41,75 @@ class Search:
     Attributes:
         free: A boolean column for each group of levels that move together, shape (levels, groups).
         nudge: The longest finite difference in the point.
-        breadth: The most peaks to carry from one stage to the next.
     """
 
     likelihood: Likelihood
     coordinates: Coordinates
     free: np.ndarray
-    allowance: Allowance
+    effort: Effort
     nudge: float
-    breadth: int
 
-    def contenders(self, fits: list[Fit], least: int = 3) -> list[Fit]:
+    @property
+    def lanes(self) -> float:
+        """At how many points one stage can evaluate the likelihood."""
+        return self.effort.lanes(self.likelihood)
+
+    @property
+    def width(self) -> int:
+        """How many one linearisation takes."""
+        return 1 + 2 * len(self.coordinates.low) + self.free.shape[1]
+
+    def contenders(self, fits: list[Fit], least: int = 1) -> list[Fit]:
         """The `least` first of some fits, best first, and any others that may hold a share of the mass."""
         return [
             fit
-            for rank, fit in enumerate(fits[: self.breadth])
+            for rank, fit in enumerate(fits[: self.effort.starts(_BREADTH)])
             if rank < least
-            or fit.objective < fits[0].objective + 9.0
-            or fit.log_mass > fits[0].log_mass - 5.0
+            or fit.objective < fits[0].objective + _MAY_CATCH_UP
+            or fit.log_mass > fits[0].log_mass - _NEGLIGIBLE
         ]
 
     def restarts(self, fits: list[Fit]) -> list[Start]:
-        """Where to go on climbing from."""
-        return [(fit.point, fit.levels) for fit in self.contenders(fits)]
+        """Where to go on climbing from: the contenders, and as many runners-up as are cheap to keep."""
+        least = int(np.clip(self.lanes / self.width, 1, 3))
+        return [(fit.point, fit.levels) for fit in self.contenders(fits, least)]
 
-    def residuals(self, points: np.ndarray, levels: np.ndarray) -> Iterator[Residuals]:
-        """At many points, (unknown, n), with the same levels: a few at a time, to bound the memory."""
-        readings = sum(episode.observations.size + 2 * len(episode) for episode in self.likelihood.history)
-        width = max(_READINGS_AT_ONCE // readings, 16)
+    def profiled(self, fit: Fit) -> tuple[Fit, np.ndarray]:
+        """`Fit.profiled` over the levels that are off their floor, with slopes of shape (levels, unknown)."""
+        fit, following = fit.profiled(self.free.T @ (fit.levels > self.likelihood.floor + AT_FLOOR))
+        return fit, self.free @ following
+
+    def residuals(self, points: np.ndarray, levels: np.ndarray) -> Iterator[Innovations]:
+        """At many points, (unknown, n), with levels for each or for all: a few at a time, to bound memory."""
+        levels = np.broadcast_to(levels.T, (points.shape[1], len(levels))).T
+        width = max(_READINGS_AT_ONCE // self.likelihood.readings, 16)
         for first in range(0, points.shape[1], width):
-            some = points[:, first : first + width]
-            yield self._run(some, np.repeat(levels[:, None], some.shape[1], axis=1))
+            yield self._run(points[:, first : first + width], levels[:, first : first + width])
 
     def loss(self, points: np.ndarray, levels: np.ndarray) -> np.ndarray:
         """The negative log-likelihood of each point."""
-        return np.concatenate([residuals.loss() for residuals in self.residuals(points, levels)])
+        return np.concatenate([loss(residuals) for residuals in self.residuals(points, levels)])
 
-    def _run(self, points: np.ndarray, levels: np.ndarray) -> Residuals:
-        self.allowance.spend(points.shape[1] * self.likelihood.steps)
+    def _run(self, points: np.ndarray, levels: np.ndarray) -> Innovations:
+        self.effort.spend(points.shape[1] * self.likelihood.steps)
         return self.likelihood.residuals(self.coordinates.params(points), levels)
 
-    def climb(self, starts: list[Start], rounds: int) -> list[Fit]:
+    def climb(self, starts: list[Start], rounds: int | None = None) -> list[Fit]:
         """Improve each (point, levels), all in the same batches. Returns the sound ones, best first."""
         fits = self.linearise(starts)
-        damping = dict.fromkeys(range(len(fits)), 0.0)
-        for _ in range(rounds):
-            steps = {i: self._step(fits[i], amount) for i, amount in damping.items()}
-            steps = {i: step for i, step in steps.items() if step[2] > _CONVERGED}
+        lengths = dict.fromkeys(range(len(fits)), 1.0)  # of each one's next step, as a share of Newton's
+        affordable = np.clip(
+            _CLIMB_STAGES * self.lanes / (self.width * len(starts)), _FEWEST_ROUNDS, _MOST_ROUNDS
+        )
+        for left in range(int(affordable) if rounds is None else rounds, 0, -1):
+            steps = {i: self._step(fits[i], length) for i, length in lengths.items()}
+            # A climb ends at its peak, or once it could not catch up with the best even at its present pace.
+            bar = min((fit.objective for fit in fits), default=0.0) + _HOPELESS
+            steps = {
+                i: step
+                for i, step in steps.items()
+                if step[2] > max(_CONVERGED, (fits[i].objective - bar) / left / 2)
+            }
             if not steps:
                 break
             try:
@@ -101,10 +118,10 @@ class Search:
                 break
             for i, trial in zip(steps, trials, strict=True):
                 if trial is not None and trial.objective < fits[i].objective:
-                    fits[i], damping[i] = trial, damping[i] / 4
+                    fits[i], lengths[i] = trial, min(3 * lengths[i], 1.0)
                 else:
-                    damping[i] = max(6 * damping[i], 0.3)
-            damping = {i: damping[i] for i in steps if not _merged(fits[i], fits)}
+                    lengths[i] /= 3
+            lengths = {i: lengths[i] for i in steps if not _merged(fits[i], fits)}
         fits.sort(key=lambda fit: fit.objective)
         return [fit for fit in fits if not _merged(fit, fits)]
 
@@ -125,7 +142,7 @@ class Search:
         resulting errors would pass for information along a ridge, where there is none.
         """
         values, axes = np.linalg.eigh(fit.precision)
-        return axes * np.clip(_STRIDE / np.sqrt(np.maximum(values, 1.0)), 1e-3 * self.nudge, self.nudge)
+        return axes * np.clip(_STRIDE / np.sqrt(np.maximum(values, 1.0)), _FINEST * self.nudge, self.nudge)
 
     def _differences(self, starts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> list[Fit | None]:
         """Finite differences around each (point, levels, nudges). None where the simulator gives NaN."""
@@ -137,7 +154,7 @@ class Search:
         ]
         # Central differences for the point: the error of one-sided ones would pass for information
         # along a ridge.
-        width = 1 + 2 * size + free
+        width = self.width
         both_ways = np.eye(size, width, 1) - np.eye(size, width, 1 + size)
         level_nudges = NUDGE * self.free @ np.eye(free, width, 1 + 2 * size)
         errors, deviations = self._run(
@@ -146,21 +163,25 @@ class Search:
         )
         lanes = (slice(i * width, (i + 1) * width) for i in range(len(starts)))
         return [
-            fit_from_lanes(*start, Residuals(errors[..., own], deviations[..., own]))
+            fit_from_lanes(*start, Innovations(errors[..., own], deviations[..., own]))
             for start, own in zip(starts, lanes, strict=True)
         ]
 
-    def _step(self, fit: Fit, damping: float) -> tuple[np.ndarray, np.ndarray, float]:
+    def _step(self, fit: Fit, length: float) -> tuple[np.ndarray, np.ndarray, float]:
         """The next point and levels to try, and the gain expected of them."""
         size, groups = len(fit.point), self.free.shape[1]
         gradient = fit.gradient + np.r_[fit.point, np.zeros(groups)]
         curvature = fit.information + np.diag(np.r_[np.ones(size), np.full(groups, 1e-9)])
         # Levels move linearly in their variance, where scoring is exact for a lone noise source.
-        room_down = np.maximum((self.free.T * (self.likelihood.floor - fit.levels)).min(axis=1), -2.5)
-        room_up = np.minimum((self.free.T * (self.likelihood.ceiling - fit.levels)).max(axis=1), 4.0)
-        low = np.r_[np.maximum(self.coordinates.low + NUDGE - fit.point, -2), np.expm1(2 * room_down) / 2]
-        high = np.r_[np.minimum(self.coordinates.high - NUDGE - fit.point, 2), np.expm1(2 * room_up) / 2]
-        step = bounded_newton(curvature, gradient, low, high) / (1.0 + 3 * damping)
+        room_down = np.maximum(
+            (self.free.T * (self.likelihood.floor - fit.levels)).min(axis=1, initial=0), -_FALL
+        )
+        room_up = np.minimum(
+            (self.free.T * (self.likelihood.ceiling - fit.levels)).max(axis=1, initial=0), _RISE
+        )
+        low = np.r_[np.maximum(self.coordinates.low + NUDGE - fit.point, -_LEAP), np.expm1(2 * room_down) / 2]
+        high = np.r_[np.minimum(self.coordinates.high - NUDGE - fit.point, _LEAP), np.expm1(2 * room_up) / 2]
+        step = length * bounded_newton(curvature, gradient, low, high)
         new_levels = fit.levels + self.free @ (0.5 * np.log1p(2 * step[size:]))
         return fit.point + step[:size], new_levels, -step @ (gradient + 0.5 * curvature @ step)
 
@@ -174,6 +195,8 @@ def bounded_newton(
     scale = np.sqrt(np.diag(curvature))
     root = np.linalg.cholesky(curvature / np.outer(scale, scale) + 1e-14 * len(scale) * np.eye(len(scale)))
     target = -np.linalg.solve(root, gradient / scale)
+    if np.all((low <= (step := np.linalg.solve(root.T, target) / scale)) & (step <= high)):
+        return step
     bounds = low * scale, np.maximum(high, low + 1e-12) * scale
     return optimize.lsq_linear(root.T, target, bounds, method="bvls").x / scale
 
@@ -191,4 +214,4 @@ def _merged(fit: Fit, fits: list[Fit]) -> bool:
 
 def _on_slope(fit: Fit, peak: Fit) -> bool:
     gap = fit.point - peak.point
-    return bool(gap @ peak.precision @ gap + gap @ gap < 9 + 2 * len(gap))
+    return bool(gap @ peak.precision @ gap + gap @ gap < _SAME_PEAK + 2 * len(gap))

@@ -1,0 +1,203 @@
+"""Fits three models of the noise, and keeps the simplest that a likelihood-ratio test allows.
+
+1. There is no noise at all.
+2. There is the simulator's own noise, and the sensors'.
+3. There is that, and an error of unknown size in every step: what a rough simulator needs.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy import special
+
+from abc_agents.inference.coordinates import Coordinates
+from abc_agents.inference.effort import Effort, OutOfBudgetError
+from abc_agents.inference.history import History, thinned
+from abc_agents.inference.likelihoods.equation_error import EquationError
+from abc_agents.inference.likelihoods.noise import Levels
+from abc_agents.inference.likelihoods.prediction_error import MAX_STATE, PredictionError
+from abc_agents.inference.likelihoods.residuals import OneStepLikelihood
+from abc_agents.inference.optimisation.line_search import scan
+from abc_agents.inference.optimisation.linearisation import Fit
+from abc_agents.inference.optimisation.multistart import scout
+from abc_agents.inference.optimisation.scoring import AT_FLOOR, Search, Start
+from abc_agents.inference.smoothing import needs_smoothing, smoothed_starts
+from abc_agents.simulation.problem import Problem
+
+_SCOUTING_STEPS = 200
+_MANY_LEVELS = 16  # each costs the filter a lane, so beyond this they are first fitted in groups
+_LOOKS, _GLANCE, _FAR_BETTER = 10, 6, 10.0  # budgets for a round of a second look, its rounds, and nats
+_SMOOTHINGS = 5
+_SETTLED = 3.0  # nats for each hidden start: narrowing a guess that was already right gains less
+_SIGNIFICANCE = 0.05  # of the test for step errors
+# One step from noisy readings errs by about √2 times their noise. A share of that goes to the steps at first.
+_SENSORS_SHARE, _STEPS_SHARE = np.log(0.74), np.log(0.22)
+
+
+class Account(NamedTuple):
+    """A likelihood and its peaks, the best first. There are none if the simulator gave only NaN."""
+
+    likelihood: OneStepLikelihood
+    search: Search
+    peaks: list[Fit]
+
+    def restarts(self) -> list[Start]:
+        return self.search.restarts(self.peaks)
+
+    def noise(self) -> np.ndarray:
+        """The best peak's levels as standard deviations, and zero where the data shows no noise."""
+        levels = self.peaks[0].levels
+        return np.where(levels > self.likelihood.floor + AT_FLOOR, np.exp(levels), 0.0)
+
+
+@dataclass(eq=False)
+class Inquiry:
+    """The search for an account of real steps.
+
+    Attributes:
+        nudge: The longest finite difference in a point.
+        candidates: Points to search from, the first always among them.
+        known_noise: An earlier fit's sensor and state noise, for the first candidate to start with.
+        nan_share: Of the candidates, once they have been tried.
+    """
+
+    problem: Problem
+    coordinates: Coordinates
+    effort: Effort
+    nudge: float
+    candidates: np.ndarray
+    known_noise: np.ndarray | None
+    nan_share: float = 0.0
+
+    def simplest_account(self, history: History, earlier: Account | None = None) -> Account:
+        """From the peaks of an account of part of this history, or else from the candidates."""
+        best = earlier
+        with suppress(OutOfBudgetError):
+            for account in self._accounts(history, earlier):
+                best = account if account.peaks else best
+        if best:
+            return best
+        if self.effort.exhausted:
+            raise ValueError("The sampler's `budget` is too small to simulate this data even a few times.")
+        raise ValueError(
+            "The simulator gave NaN or infinity on the recorded data under every draw from the prior. "
+            "Check that the data is in the simulator's units."
+        )
+
+    def second_look(self, account: Account, points: list[np.ndarray]) -> Account | None:
+        """A better account, if one of these points leads to it. A stuck search looks like a misfit."""
+        search, best = replace(account.search, free=account.search.free[:, :0]), account.peaks[0]
+        with suppress(OutOfBudgetError):
+            order = np.argsort(search.loss(np.column_stack(points), best.levels))
+            starts = [
+                (points[i], best.levels) for i in order[: max(int(_LOOKS * search.lanes / search.width), 1)]
+            ]
+            peaks = search.climb(starts, _GLANCE)
+            if peaks and peaks[0].objective < best.objective - _FAR_BETTER:
+                found = self.simplest_account(account.likelihood.history, account._replace(peaks=peaks))
+                return found if found.peaks is not peaks else None
+        return None
+
+    def _accounts(self, history: History, earlier: Account | None) -> Iterator[Account]:
+        """Ever better accounts, so that there is one to fall back on if the simulations run out."""
+        problem, few = self.problem, thinned(history, _SCOUTING_STEPS)
+        filtered = earlier and isinstance(earlier.likelihood, PredictionError)
+        if not filtered and EquationError.applies(problem, history):
+            found = earlier or self._scouted(EquationError(problem, few))
+            if found.likelihood.history is not history:
+                found = self._climbed(EquationError(problem, history), found.restarts())
+            yield (earlier := self._scanned(found))
+            if earlier.peaks and not (earlier.noise()[1:].any() or len(problem.survey.noise_rows)):
+                return
+
+        # Step errors smooth the likelihood, so the loosest account is the easiest to search.
+        likelihood = PredictionError(problem, history, step_errors=True)
+        if not (earlier and earlier.peaks):
+            earlier = self._scouted(likelihood if few is history else PredictionError(problem, few, True))
+        elif not self._can_spare(likelihood, earlier.search.width):
+            return
+        loose = (
+            earlier
+            if earlier.likelihood is likelihood
+            else self._climbed(likelihood, self._loosened(earlier))
+        )
+        yield loose
+        if loose.peaks:
+            yield from self._tightened(loose, likelihood)
+
+    def _tightened(self, loose: Account, likelihood: PredictionError) -> Iterator[Account]:
+        """Better starts, then each noise level by itself, and last the test for step errors."""
+        problem, history = self.problem, likelihood.history
+        for _ in range(_SMOOTHINGS if needs_smoothing(problem, history) else 0):
+            if not self._can_spare(likelihood, _SMOOTHINGS * loose.search.width):
+                break
+            before = loose.peaks[0]
+            likelihood = likelihood.started_from(smoothed_starts(likelihood, loose.search, before))
+            yield (loose := self._climbed(likelihood, loose.restarts(), loose))
+            if (
+                before.objective - loose.peaks[0].objective
+                < _SETTLED * len(history) * problem.sensors.hidden.sum()
+            ):
+                break
+        grouped = not self._can_spare(likelihood, len(likelihood.floor))
+        if len(likelihood.floor) > _MANY_LEVELS and not grouped:
+            yield (loose := self._climbed(likelihood, loose.restarts(), loose, grouped))
+
+        strict = PredictionError(problem, history, False, likelihood.guess)
+        starts = [(point, levels[: len(strict.floor)]) for point, levels in loose.restarts()]
+        found = self._climbed(strict, starts, None, grouped)
+        limit = loose.peaks[0].objective + special.chdtri(problem.model.state_size, _SIGNIFICANCE) / 2
+        if not (found.peaks and found.peaks[0].objective < limit):
+            found, (_, sensors, state) = loose, Levels.of(loose.noise(), problem)
+            if state.any() and not sensors.all():
+                finer = PredictionError(problem, history, True, likelihood.guess, fine=True)
+                found = self._climbed(finer, loose.restarts(), loose, grouped)
+        yield self._scanned(found)
+
+    def _can_spare(self, likelihood: OneStepLikelihood, lanes: int) -> bool:
+        return lanes * likelihood.cost < self.effort.spare
+
+    def _search(self, likelihood: OneStepLikelihood, grouped: bool = True) -> Search:
+        free = np.eye(len(likelihood.floor), dtype=bool)
+        # Without the filter a lane is cheap, but so large a system is only asked whether it has noise at all.
+        if grouped and len(free) > (
+            _MANY_LEVELS if isinstance(likelihood, PredictionError) else 1 + MAX_STATE
+        ):
+            free = np.array([kind.any(axis=0) for kind in Levels.of(free, self.problem) if len(kind)]).T
+        return Search(likelihood, self.coordinates, free, self.effort, self.nudge)
+
+    def _scouted(self, likelihood: OneStepLikelihood) -> Account:
+        search = self._search(likelihood)
+        peaks, self.nan_share = scout(search, self.candidates, self.known_noise)
+        return Account(likelihood, search, peaks)
+
+    def _climbed(
+        self,
+        likelihood: OneStepLikelihood,
+        starts: list[Start],
+        otherwise: Account | None = None,
+        grouped: bool = True,
+    ) -> Account:
+        """The account from these starts, or `otherwise` if the simulator gives NaN at all of them."""
+        search = self._search(likelihood, grouped)
+        peaks = search.climb(starts) if starts else []
+        return otherwise if otherwise and not peaks else Account(likelihood, search, peaks)
+
+    def _scanned(self, account: Account) -> Account:
+        with suppress(OutOfBudgetError):
+            return account._replace(peaks=account.peaks and scan(account.search, account.peaks))
+        return account
+
+    def _loosened(self, account: Account) -> list[Start]:
+        """Its peaks as starts for the account with step errors, which get a share of the sensors' noise."""
+        survey, starts = self.problem.survey, []
+        for point, levels in account.restarts():
+            _, sensors, state = Levels.of(levels, self.problem)
+            if not len(state):
+                share = np.median(sensors - np.log(survey.observation_scale)) + _STEPS_SHARE
+                levels = np.r_[levels + _SENSORS_SHARE, np.log(survey.state_scale) + share]
+            starts.append((point, levels))
+        return starts

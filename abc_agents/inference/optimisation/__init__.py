@@ -1,0 +1,1 @@
+"""Finds the parameters that explain the real steps best."""

@@ -1,0 +1,46 @@
+"""The `Target` of the default inference: a prior, times a Gaussian likelihood whose peaks are known."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from abc_agents.inference.likelihoods.residuals import loss
+from abc_agents.inference.optimisation.linearisation import Fit
+from abc_agents.inference.optimisation.scoring import Search
+
+
+class GaussianTarget:
+    """The likelihood is raised to a power, with its noise levels profiled out around each peak.
+
+    Attributes:
+        peaks: Of that tempered likelihood, the highest first.
+        nudge: A finite difference that the simulator's rounding does not disturb.
+    """
+
+    def __init__(self, search: Search, peaks: list[Fit], power: float, step_cost: float) -> None:
+        self._search, self._power, self.nudge = search, power, search.nudge
+        profiles, self._following = zip(*map(search.profiled, peaks), strict=True)
+        self.peaks: list[Fit] = [peak.tempered(power) for peak in profiles]
+        self.low, self.high = search.coordinates.low, search.coordinates.high
+        self.cost = search.likelihood.cost / step_cost
+        self.draw_prior, self.log_prior = search.coordinates.sample, search.coordinates.log_prior
+
+    def log_likelihood(self, points: np.ndarray) -> np.ndarray:
+        return -self._power * self._search.loss(points, self._levels(points))
+
+    def errors(self, points: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """The errors, (readings, n), and the negative log-likelihoods, for a few of the points at a time."""
+        for residuals in self._search.residuals(points, self._levels(points)):
+            yield residuals.errors.reshape(-1, residuals.errors.shape[2]), self._power * loss(residuals)
+
+    def linearise(self, points: list[np.ndarray]) -> list[Fit]:
+        """A fit at each of the points where the simulator gives numbers."""
+        starts = [(point, self._levels(point[:, None])[:, 0]) for point in points]
+        fits = self._search.linearise(starts) if starts else []
+        return [self._search.profiled(fit)[0].tempered(self._power) for fit in fits]
+
+    def _levels(self, points: np.ndarray) -> np.ndarray:
+        gaps = np.array([points.T - peak.point for peak in self.peaks])
+        levels = gaps @ np.transpose(self._following, (0, 2, 1)) + [[peak.levels] for peak in self.peaks]
+        nearest = levels[(gaps**2).sum(axis=2).argmin(axis=0), np.arange(points.shape[1])]
+        return nearest.clip(self._search.likelihood.floor, self._search.likelihood.ceiling).T

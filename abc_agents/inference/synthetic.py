@@ -1,0 +1,157 @@
+"""The default inference: a Gaussian likelihood built from simulations, its peaks, and draws around them.
+
+A right simulator is scored on one-step errors, which tell the most. A wrong one is scored on long forecasts,
+since its one-step errors pass off as noise much of what decides those.
+"""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from abc_agents.core import Draws, Sampler
+from abc_agents.inference.coordinates import Coordinates
+from abc_agents.inference.diagnosis import Diagnosis, diagnose
+from abc_agents.inference.drawing import posterior_draws
+from abc_agents.inference.effort import Effort, OutOfBudgetError
+from abc_agents.inference.history import History, thinned, without_false_start
+from abc_agents.inference.likelihoods.noise import Levels
+from abc_agents.inference.likelihoods.prediction_error import check_state_size
+from abc_agents.inference.misfit import wrong_endings
+from abc_agents.inference.noise_models import Inquiry
+from abc_agents.inference.optimisation.linearisation import Fit
+from abc_agents.inference.optimisation.scoring import Search
+from abc_agents.inference.particles import Particles, effective_size
+from abc_agents.inference.sampling.importance import LaplaceImportance
+from abc_agents.inference.sampling.target import GaussianTarget
+from abc_agents.inference.sampling.tempering import resample
+from abc_agents.simulation.kalman import OUTLIER
+from abc_agents.simulation.problem import Problem
+from abc_envs.compiled import PYTHON_STEP_COST
+from abc_envs.spaces import size
+
+_STAGE_SECONDS, _STAGE_STEPS = 0.04, 8000  # what a stage of the search gets, whichever is more
+_STAGES = 25  # that a full fit is worth
+_LEAST_SHARE = 0.1  # of the data and the draws, for a rough answer or a costly simulator
+_PYTHON_LIMIT = 2_000_000  # steps, which is about a minute
+_FIRST_LOOK = 0.2  # the share of `max_steps` on which a misfit may already show
+_FORECAST_STEPS = 10  # forecasts need no filter, and can take this many times `max_steps`
+_CANDIDATES = 128
+_REFITTED = " The posterior is over the values that forecast best, which may not be the physical ones."
+_OUT_OF_BUDGET = "The simulations ran out, so the posterior is rough. Raise SyntheticLikelihood(budget=...)."
+
+
+@dataclass(frozen=True)
+class SyntheticLikelihood:
+    """Settings of the default inference.
+
+    Attributes:
+        particles: How many draws to make, if the budget allows.
+        effort: Scales the number of simulations.
+        max_steps: Longer histories are thinned to this many steps, or a tenth for a costly simulator.
+        budget: The most model steps in a fit. By default, two million of a simulator that is not compiled.
+        sampler: What draws from the posterior's log-density. By default, `LaplaceImportance`.
+    """
+
+    particles: int = 1024
+    effort: float = 1.0
+    max_steps: int = 10_000
+    budget: int | None = None
+    sampler: Sampler | None = None
+    replays_policy: ClassVar[bool] = False
+
+    def check(self, problem: Problem) -> None:
+        model = problem.model
+        if not model.rewindable:
+            raise ValueError('This simulator\'s state cannot be set, so use sampler="smc".')
+        if discrete := problem.prior.discrete:
+            raise ValueError(f'The prior of {discrete[0]!r} is discrete, so use sampler="smc".')
+        if model.state_size > size(model.observation_space):  # some of it is hidden, so the filter is needed
+            check_state_size(problem)
+
+    def fit(
+        self,
+        problem: Problem,
+        history: History,
+        rng: np.random.Generator,
+        earlier: Particles | None = None,
+        budget: int | None = None,
+    ) -> Particles:
+        history = [without_false_start(episode, problem.survey.observation_scale) for episode in history]
+        inquiry = _inquiry(problem, self._effort(problem, budget), earlier, rng)
+        effort, cost = inquiry.effort, problem.model.step_cost
+        share = max(min(effort.share, _LEAST_SHARE * PYTHON_STEP_COST / cost), _LEAST_SHARE)
+        most = max(int(share * self.max_steps), 1)
+        record = thinned(history, _FORECAST_STEPS * most if share == 1 else most)
+
+        def draw(search: Search, peaks: list[Fit], power: float) -> Draws:
+            n, target = max(int(self.particles * effort.share), 1), GaussianTarget(search, peaks, power, cost)
+            return (self.sampler or LaplaceImportance()).sample(
+                target, n, problem.steps_in(effort.stage), rng
+            )
+
+        with np.errstate(all="ignore"):  # a simulator may give NaN or overflow under part of the prior
+            diagnosis = diagnose(
+                inquiry, thinned(history, most), record, int(_FIRST_LOOK * self.max_steps), rng
+            )
+            draws, best = posterior_draws(diagnosis, draw, rng)
+            some = np.c_[
+                diagnosis.account.peaks[0].point, draws.points[:, resample(draws.weights, _CANDIDATES, rng)]
+            ]
+            with suppress(OutOfBudgetError):
+                diagnosis.misfits.extend(
+                    wrong_endings(problem, diagnosis.account, inquiry.coordinates.params(some), rng)
+                )
+        return _particles(inquiry, diagnosis, draws, best)
+
+    def _effort(self, problem: Problem, budget: int | None) -> Effort:
+        cost = problem.model.step_cost
+        stage = self.effort * max(_STAGE_SECONDS, _STAGE_STEPS * cost)
+        seconds = np.inf if budget is None else budget * cost
+        share = float(np.clip(seconds / (_STAGES * stage), _LEAST_SHARE, 1.0))
+        limit = self.budget or (_PYTHON_LIMIT if cost >= PYTHON_STEP_COST else np.inf)
+        return Effort(min(stage, seconds / 2), share, seconds, limit)
+
+
+def _inquiry(
+    problem: Problem, effort: Effort, earlier: Particles | None, rng: np.random.Generator
+) -> Inquiry:
+    candidates, known_noise = problem.prior.sample(_CANDIDATES, rng), None
+    if earlier is not None and earlier.sensor_noise is not None and earlier.state_noise is not None:
+        candidates[:, 0] = earlier.values[:, earlier.weights.argmax()]
+        known_noise = np.r_[earlier.sensor_noise, earlier.state_noise]
+    coordinates = Coordinates(problem.prior)
+    nudge = problem.model.precision**0.25  # far above the rounding, which must not pass for a slope
+    return Inquiry(problem, coordinates, effort, nudge, coordinates.points(candidates), known_noise)
+
+
+def _particles(inquiry: Inquiry, diagnosis: Diagnosis, draws: Draws, best: np.ndarray) -> Particles:
+    (account, forecasts, misfits), problem = diagnosis, inquiry.problem
+    errors, deviations = account.peaks[0].residuals
+    windows = forecasts and forecasts.shooting.windows
+    diagnostics = {
+        "steps": int(windows.lengths.sum()) if windows else sum(map(len, account.likelihood.history)),
+        "forecast_horizon": int(windows.lengths.max()) if windows else 0,
+        "outliers": int((np.abs(errors) > 2 * OUTLIER * deviations).sum()),
+        "effective_particles": round(effective_size(draws.weights)),
+        "nan_share": inquiry.nan_share,
+        "misfit": float(bool(misfits)),
+    }
+    warnings = []
+    if misfits:
+        warnings.append(
+            f"The simulator does not fit the data: {'; '.join(misfits)}.{_REFITTED if forecasts else ''}"
+        )
+    if inquiry.effort.exhausted:
+        warnings.append(_OUT_OF_BUDGET)
+    _, sensor_noise, state_noise = Levels.of(account.noise(), problem)
+    return Particles(
+        inquiry.coordinates.params(draws.points),
+        draws.weights,
+        sensor_noise,
+        state_noise if len(state_noise) else np.zeros(problem.model.state_size),
+        diagnostics,
+        tuple(warnings),
+        inquiry.coordinates.params(best[:, None])[:, 0],
+    )

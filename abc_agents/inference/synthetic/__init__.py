@@ -1,1 +1,0 @@
-"""The default sampler, a synthetic likelihood. `sampler.py` joins the parts."""
