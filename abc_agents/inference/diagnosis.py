@@ -8,10 +8,8 @@ import numpy as np
 from abc_agents.inference.effort import OutOfBudgetError
 from abc_agents.inference.forecast_fit import ForecastFit, fit_forecasts
 from abc_agents.inference.history import History, thinned
-from abc_agents.inference.likelihoods.noise import Levels
 from abc_agents.inference.misfit import find_misfits
 from abc_agents.inference.noise_models import Account, Inquiry
-from abc_agents.inference.optimisation.multistart import mend_outliers
 
 _AGREEMENT = 0.01  # asked only of a simulator that needs step errors, so a false alarm is hardly one
 _DISAGREEMENT = "the parameters that predict one step best are poor at long forecasts"
@@ -36,7 +34,7 @@ def diagnose(
     """
     account = inquiry.simplest_account(thinned(history, max(first_look, 1)))
     found = _tested(inquiry, account, history)
-    if inquiry.effort.share < 1 or not (found.misfits or _has_step_errors(inquiry, found.account)):
+    if inquiry.effort.share < 1 or not (found.misfits or found.account.step_errors):
         return found
     with suppress(OutOfBudgetError):
         forecasts = fit_forecasts(inquiry, record, found.account.peaks[0])
@@ -45,16 +43,10 @@ def diagnose(
         forecasts = forecasts.restarted(rng)
         if better := inquiry.second_look(found.account, [forecasts.shot.point, *forecasts.rivals]):
             found = _tested(inquiry, better, history)
-            if not found.misfits and (
-                not _has_step_errors(inquiry, found.account) or _agree(forecasts, found.account)
-            ):
+            if not found.misfits and (not found.account.step_errors or _agree(forecasts, found.account)):
                 return found
         return Diagnosis(found.account, forecasts, found.misfits or [_DISAGREEMENT])
     return found
-
-
-def _has_step_errors(inquiry: Inquiry, account: Account) -> bool:
-    return bool(Levels.of(account.noise(), inquiry.problem).state.any())
 
 
 def _agree(forecasts: ForecastFit, account: Account) -> bool:
@@ -64,9 +56,6 @@ def _agree(forecasts: ForecastFit, account: Account) -> bool:
 
 def _tested(inquiry: Inquiry, account: Account, history: History) -> Diagnosis:
     """The account's misfits. If it is of part of the history and has none, the whole history's."""
-    with suppress(OutOfBudgetError):
-        if inquiry.effort.share == 1:
-            account = account._replace(peaks=mend_outliers(account.search, account.peaks))
     misfits = find_misfits(account.peaks[0], inquiry.coordinates, account.likelihood.history)
     if misfits or account.likelihood.history is history or inquiry.effort.exhausted:
         return Diagnosis(account, None, misfits)

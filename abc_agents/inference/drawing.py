@@ -27,7 +27,9 @@ def posterior_draws(diagnosis: Diagnosis, draw: Draw, rng: np.random.Generator) 
     (_, search, peaks), forecasts, misfits = diagnosis
 
     def one_step() -> Draws:
-        power = 1 / variance_ratio(search.profiled(peaks[0])[0], correlated=bool(misfits))
+        power = 1 / variance_ratio(
+            search.profiled(peaks[0])[0], bool(misfits) or diagnosis.account.step_errors
+        )
         return draw(search, search.contenders(peaks), power)
 
     if not (forecasts and (draws := _centred(forecasts, draw, rng))):

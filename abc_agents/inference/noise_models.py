@@ -47,6 +47,11 @@ class Account(NamedTuple):
     def restarts(self) -> list[Start]:
         return self.search.restarts(self.peaks)
 
+    @property
+    def step_errors(self) -> bool:
+        """Whether the simulator needs them."""
+        return bool(self.noise()[1 + self.likelihood.history[0].observations.shape[1] :].any())
+
     def noise(self) -> np.ndarray:
         """The best peak's levels as standard deviations, and zero where the data shows no noise."""
         levels = self.peaks[0].levels

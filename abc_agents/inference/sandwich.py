@@ -25,7 +25,7 @@ def variance_ratio(fit: Fit, correlated: bool) -> float:
 
     Args:
         fit: With its noise levels profiled out.
-        correlated: Whether errors may depend on earlier ones, as they do if the simulator is wrong.
+        correlated: Whether errors may depend on earlier ones, as they do if the simulator lacks something.
     """
     size, standardised = len(fit.point), fit.standardised
     if not size:
@@ -37,9 +37,12 @@ def variance_ratio(fit: Fit, correlated: bool) -> float:
     leverage = np.minimum((shifts**2 + 2 * stretches**2).sum(axis=1), _MOST_LEVERAGE)
     slopes = standardised[:, None] * shifts + (1 - standardised**2)[:, None] * stretches
     slopes /= np.sqrt(1 - leverage)[:, None]  # a fit draws errors towards zero
+    estimates = [slopes]
     if correlated:
-        slopes = _by_stretch(np.array([part.sum(axis=0) for part in _cells(slopes)])) / np.sqrt(_OVERLAP)
-    return max(float(np.linalg.norm(np.vstack([slopes, whiten]), 2) ** 2), 1.0)
+        estimates.append(
+            _by_stretch(np.array([part.sum(axis=0) for part in _cells(slopes)])) / np.sqrt(_OVERLAP)
+        )
+    return max(1.0, *(float(np.linalg.norm(np.vstack([each, whiten]), 2) ** 2) for each in estimates))
 
 
 def variance_ratios(

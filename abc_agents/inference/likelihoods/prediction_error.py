@@ -155,6 +155,10 @@ def first_guesses(problem: Problem, history: History) -> Guess:
 
 
 def _groups(history: History, most: int, settling: int) -> list[_Group]:
+    """At most `most` episodes in each, without the rewards of their first `settling` steps.
+
+    While much is hidden the filter's own errors are large, and a goal's position could explain them away.
+    """
     lengths = np.array([len(episode) for episode in history])
     firsts, left, groups = np.cumsum(lengths + 1) - lengths - 1, np.argsort(-lengths, kind="stable"), []
     while len(left):

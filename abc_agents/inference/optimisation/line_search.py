@@ -1,4 +1,4 @@
-"""Slides each parameter alone, to find what gradients cannot see: thresholds, plateaus and rival peaks."""
+"""Coordinate line search, for what gradients cannot see: thresholds, plateaus and rival peaks."""
 
 from dataclasses import replace
 
@@ -12,6 +12,9 @@ _OFFSETS = np.geomspace(3e-4, 3.0, 14)  # in standard deviations of the prior
 _MARKS = 12
 _FLAT = 2.0  # nats of rise that are no wall
 GAIN = 3.0  # nats of fall that are worth climbing from
+_RESOLVED, _NARROW = 0.3, 0.02  # nats that tell two fits apart, and a gap in the scan that hides nothing
+_FINER = 8  # times as many marks, along a coordinate that has several dips
+_UNIFORM = 9.0  # the precision, times the squared width, of a Gaussian a little wider than a plateau
 _WITHIN_REACH = 100.0  # nats that a climb from a dip in the scan may make up
 
 
@@ -31,14 +34,14 @@ def scan(search: Search, fits: list[Fit]) -> list[Fit]:
         row, column = np.unravel_index((rise + 0.5 * (values**2 - here**2)).argmin(), rise.shape)
         if rise[row, column] > -GAIN:
             if starts := _rivals(search, best, values, rise):
-                fits = search.climb(starts + search.restarts(fits), 20)
-            if fits[0].objective < best.objective - 0.3:
+                fits = search.climb(starts + search.restarts(fits))
+            if fits[0].objective < best.objective - _RESOLVED:
                 continue
             if starts := _shelves(best, values, rise):  # a climb would only slide back into the spike
                 fits = sorted(fits + search.linearise(starts), key=lambda fit: fit.objective)
             return [_centred_on_plateaus(search, best, values, rise), *apart_from(best, fits)]
         start = np.where(np.arange(size) == row, values[row, column], best.point)
-        fits = search.climb([(start, best.levels), *search.restarts(fits)], 20)
+        fits = search.climb([(start, best.levels), *search.restarts(fits)])
     return fits
 
 
@@ -53,7 +56,7 @@ def _rivals(search: Search, fit: Fit, values: np.ndarray, rise: np.ndarray) -> l
     slopes = np.diff(np.minimum(rise, 1e9)) * np.sign(values[:, 1:] + values[:, :-1] - 2 * fit.point[:, None])
     if not len(rows := np.flatnonzero((slopes < -GAIN).sum(axis=1) > 1)):
         return []
-    marks = _even_marks(search.coordinates, 8 * _MARKS)[rows]
+    marks = _even_marks(search.coordinates, _FINER * _MARKS)[rows]
     finer = _rise(search, fit, marks, rows)
     walls = np.pad(finer, ((0, 0), (1, 1)), constant_values=np.inf)
     dips = np.argwhere((finer < walls[:, :-2]) & (finer <= walls[:, 2:]) & (finer < _WITHIN_REACH))
@@ -92,7 +95,7 @@ def _zoomed_on_walls(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The scan with more values where a plateau ends. A limit that was met lies in a narrow dip there."""
     level = np.abs(rise) < 1e-6
-    rows, gaps = np.nonzero((level[:, 1:] != level[:, :-1]) & (np.diff(values) > 0.02))
+    rows, gaps = np.nonzero((level[:, 1:] != level[:, :-1]) & (np.diff(values) > _NARROW))
     if not len(rows):
         return values, rise
     finer = np.linspace(values[rows, gaps], values[rows, gaps + 1], _MARKS + 2, axis=1)[:, 1:-1]
@@ -124,4 +127,4 @@ def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.
         return fit
     moved = search.linearise([(middle, fit.levels)])
     fit = moved[0] if moved and moved[0].loss < fit.loss + _FLAT else fit
-    return replace(fit, confinement=9.0 / widths**2)
+    return replace(fit, confinement=_UNIFORM / widths**2)

@@ -1,13 +1,10 @@
 """The global part of the search for peaks: many starts, then basin hopping if they end far apart."""
 
-from dataclasses import replace
-
 import numpy as np
 
-from abc_agents.inference.optimisation.line_search import GAIN, scan
+from abc_agents.inference.optimisation.line_search import GAIN
 from abc_agents.inference.optimisation.linearisation import Fit
 from abc_agents.inference.optimisation.scoring import Search
-from abc_agents.simulation.kalman import OUTLIER
 
 _CHAINS, _MORE_CHAINS, _HOPS = 8, 32, 4
 _FORGIVING = 4.0  # log levels this far below their ceiling smooth the likelihood enough for a bad guess
@@ -56,17 +53,3 @@ def _hop(search: Search, fits: list[Fit], levels: np.ndarray) -> list[Fit]:
         if fits[0].objective > best.objective - GAIN:
             break
     return fits
-
-
-def mend_outliers(search: Search, fits: list[Fit]) -> list[Fit]:
-    """Look again with forgiving noise if some readings are far off, as after a limit met only once."""
-    best = fits[0]
-    if np.abs(best.residuals.errors / best.residuals.deviations).max() < 3 * OUTLIER:
-        return fits
-    forgiving = np.maximum(best.levels, search.likelihood.ceiling - 6.0)
-    relaxed = np.where(search.free.any(axis=1), forgiving, best.levels)
-    held = replace(search, free=search.free[:, :0])
-    if not (rough := held.climb([(best.point, relaxed)], 0)):
-        return fits
-    point = scan(held, rough)[0].point
-    return scan(search, search.climb([(point, relaxed), *search.restarts(fits)], 25))

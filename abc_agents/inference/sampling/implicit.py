@@ -8,11 +8,13 @@ import numpy as np
 from scipy.spatial import distance
 
 from abc_agents.inference.optimisation.linearisation import Fit
+from abc_agents.inference.sampling.laplace import laplace
 from abc_agents.inference.sampling.target import GaussianTarget
 
 _ROUNDS = 5
 _MOST_ANCHORS = 8
 _ANCHOR_GAP = 0.6  # in standard deviations of the prior
+_SCOUTS, _STRIDE = 64, 2.0  # draws that look along the ridge, and how many of its lengths away
 _WORSE, _ON_RIDGE, _HOPELESS = 2.0, 3.0, 10.0  # nats beyond what is expected of a draw
 _MANY = 0.1  # the share of draws astray that calls for bending, if it mends half as many
 _ARRIVED = 0.3  # a squared distance, in standard deviations of the posterior
@@ -35,18 +37,23 @@ def is_curved(target: GaussianTarget, points: np.ndarray) -> bool:
     return bool(mended.sum() > _MANY / 2 * len(astray))
 
 
-def ridge_anchors(target: GaussianTarget, straight: np.ndarray, most: int) -> list[Fit]:
-    """The peaks, and fits spread along the best one's ridge as far as these draws reach when bent."""
-    peaks = target.peaks
-    points, loss, _ = bend(target, peaks[0], straight, measure=False)
-    points = points[:, loss - peaks[0].loss < _ON_RIDGE + len(points)]
-    sites = [peak.point for peak in peaks]
-    while points.size and len(sites) < min(most, _MOST_ANCHORS):
-        gaps = distance.cdist(sites, points.T).min(axis=0)
-        if gaps.max() < _ANCHOR_GAP:
+def ridge_anchors(target: GaussianTarget, most: int, rng: np.random.Generator) -> list[Fit]:
+    """The peaks, and fits spread along the best one's ridge. Bending reaches only so far from each."""
+    anchors, latest = list(target.peaks), target.peaks[0]
+    reached, least_gap = np.zeros((len(latest.point), 0)), None
+    while len(anchors) < min(most, _MOST_ANCHORS):
+        centre, root = laplace(latest, target)
+        steps = rng.uniform(-_STRIDE, _STRIDE, (len(centre), _SCOUTS)) * rng.random(_SCOUTS) ** 0.5
+        points, loss, _ = bend(target, latest, centre[:, None] + root @ steps, measure=False)
+        reached = np.hstack([reached, points[:, loss - anchors[0].loss < _ON_RIDGE + len(points)]])
+        if not reached.size:
             break
-        sites.append(points[:, gaps.argmax()])
-    return peaks + target.linearise(sites[len(peaks) :])
+        gaps = distance.cdist([anchor.point for anchor in anchors], reached.T).min(axis=0)
+        least_gap = least_gap or min(gaps.max() / 2, _ANCHOR_GAP)
+        if gaps.max() <= least_gap or not (found := target.linearise([reached[:, gaps.argmax()]])):
+            break
+        anchors.append(latest := found[0])
+    return anchors
 
 
 def bend(

@@ -84,8 +84,7 @@ def _corrected(target: GaussianTarget, n: int, lanes: float, rng: np.random.Gene
     if curved:  # each draw is simulated several times to bend it, and once for each coordinate to weigh it
         rounds = int(_BENDING_STAGES * lanes / (_FEWEST * (len(pilot) + _ROUNDS)))
     if curved and n >= _FEWEST and rounds > 2 * len(anchors):
-        far_and_wide = proposal.centre[:, None] + proposal.root @ rng.uniform(-2, 2, (len(pilot), _FEWEST))
-        anchors = ridge_anchors(target, np.hstack([pilot, far_and_wide]), rounds // 2)
+        anchors = ridge_anchors(target, rounds // 2, rng)
     each = min(n, _FEWEST if curved else max(n // len(anchors), _FEWEST))
     if curved:
         rounds = int(np.clip(rounds // len(anchors), 1, _ROUNDS // 2))

@@ -8,6 +8,8 @@ from abc_agents.inference.likelihoods.residuals import loss
 from abc_agents.inference.optimisation.linearisation import Fit
 from abc_agents.inference.optimisation.scoring import Search
 
+_REACH = 3.5  # standard deviations; a point further off a tangent is on a ridge that has curved away
+
 
 class GaussianTarget:
     """The likelihood is raised to a power, with its noise levels profiled out around each peak.
@@ -40,7 +42,11 @@ class GaussianTarget:
         return [self._search.profiled(fit)[0].tempered(self._power) for fit in fits]
 
     def _levels(self, points: np.ndarray) -> np.ndarray:
-        gaps = np.array([points.T - peak.point for peak in self.peaks])
-        levels = gaps @ np.transpose(self._following, (0, 2, 1)) + [[peak.levels] for peak in self.peaks]
-        nearest = levels[(gaps**2).sum(axis=2).argmin(axis=0), np.arange(points.shape[1])]
-        return nearest.clip(self._search.likelihood.floor, self._search.likelihood.ceiling).T
+        nearest = np.argmin([((points.T - peak.point) ** 2).sum(axis=1) for peak in self.peaks], axis=0)
+        levels = np.empty((points.shape[1], len(self.peaks[0].levels)))
+        for i in np.unique(nearest):
+            peak, (values, axes) = self.peaks[i], np.linalg.eigh(self.peaks[i].precision)
+            reach = _REACH / np.sqrt(np.abs(values) + 1)
+            gaps = ((points.T[nearest == i] - peak.point) @ axes).clip(-reach, reach)
+            levels[nearest == i] = peak.levels + gaps @ (self._following[i] @ axes).T
+        return levels.clip(self._search.likelihood.floor, self._search.likelihood.ceiling).T
