@@ -56,7 +56,7 @@ def _agree(forecasts: ForecastFit, account: Account) -> bool:
 
 def _tested(inquiry: Inquiry, account: Account, history: History) -> Diagnosis:
     """The account's misfits. If it is of part of the history and has none, the whole history's."""
-    misfits = find_misfits(account.peaks[0], inquiry.coordinates, account.likelihood.history)
+    misfits = find_misfits(inquiry.problem, account)
     if misfits or account.likelihood.history is history or inquiry.effort.exhausted:
         return Diagnosis(account, None, misfits)
     whole = inquiry.simplest_account(history, account)

@@ -39,9 +39,11 @@ class Misfit(NamedTuple):
     size: float  # the systematic error's squared length, in standard deviations
 
 
-def find_misfits(fit: Fit, coordinates: Coordinates, history: History) -> list[str]:
+def find_misfits(problem: Problem, account: Account) -> list[str]:
     """What is wrong with a one-step fit, in words."""
-    return [misfit.finding for misfit in (_beyond_prior(fit, coordinates), _pattern(fit, history)) if misfit]
+    likelihood, search, (fit, *_) = account
+    pattern = _pattern(fit, likelihood.history, int(problem.sensors.hidden.sum()))
+    return [misfit.finding for misfit in (_beyond_prior(fit, search.coordinates), pattern) if misfit]
 
 
 def _beyond_prior(fit: Fit, coordinates: Coordinates) -> Misfit | None:
@@ -85,10 +87,13 @@ def _faint(fit: Fit) -> np.ndarray:
     return (sizes > 1e-6) & (sizes < 2.0) & (np.median(squares, axis=0) < _FAINT)
 
 
-def _pattern(fit: Fit, history: History) -> Misfit | None:
+def _pattern(fit: Fit, history: History, hidden: int) -> Misfit | None:
     """Regress each channel's errors on each kind of clue, and report the strongest that is beyond chance."""
     errors = (fit.residuals.errors / fit.residuals.deviations).clip(-OUTLIER, OUTLIER)
     firsts = np.cumsum([0] + [len(episode) + 1 for episode in history[:-1]])
+    for first, episode in zip(firsts, history, strict=True):
+        # A log's hidden start is found from later readings, so its first errors know something of those.
+        errors[first : first + 1 + (0 if episode.from_reset else min(hidden, len(episode)))] = 0.0
     now = np.setdiff1d(np.arange(len(errors)), firsts)
     channels = np.flatnonzero((np.abs(errors[now]).max(axis=0) > 0.5) & ~_faint(fit))
     if not len(channels := channels[channels != ENDING]):  # endings are too rare to show a pattern

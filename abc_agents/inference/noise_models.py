@@ -24,7 +24,7 @@ from abc_agents.inference.optimisation.line_search import scan
 from abc_agents.inference.optimisation.linearisation import Fit
 from abc_agents.inference.optimisation.multistart import scout
 from abc_agents.inference.optimisation.scoring import AT_FLOOR, Search, Start
-from abc_agents.inference.smoothing import needs_smoothing, smoothed_starts
+from abc_agents.inference.smoothing import free_starts, smoothed_starts
 from abc_agents.simulation.problem import Problem
 
 _SCOUTING_STEPS = 200
@@ -136,16 +136,13 @@ class Inquiry:
     def _tightened(self, loose: Account, likelihood: PredictionError) -> Iterator[Account]:
         """Better starts, then each noise level by itself, and last the test for step errors."""
         problem, history = self.problem, likelihood.history
-        for _ in range(_SMOOTHINGS if needs_smoothing(problem, history) else 0):
+        for _ in range(_SMOOTHINGS if (free := free_starts(problem, history)) else 0):
             if not self._can_spare(likelihood, _SMOOTHINGS * loose.search.width):
                 break
             before = loose.peaks[0]
-            likelihood = likelihood.started_from(smoothed_starts(likelihood, loose.search, before))
+            likelihood = likelihood.started_from(smoothed_starts(problem, likelihood, loose.search, before))
             yield (loose := self._climbed(likelihood, loose.restarts(), loose))
-            if (
-                before.objective - loose.peaks[0].objective
-                < _SETTLED * len(history) * problem.sensors.hidden.sum()
-            ):
+            if before.objective - loose.peaks[0].objective < _SETTLED * free:
                 break
         grouped = not self._can_spare(likelihood, len(likelihood.floor))
         if len(likelihood.floor) > _MANY_LEVELS and not grouped:

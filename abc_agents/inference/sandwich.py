@@ -39,9 +39,8 @@ def variance_ratio(fit: Fit, correlated: bool) -> float:
     slopes /= np.sqrt(1 - leverage)[:, None]  # a fit draws errors towards zero
     estimates = [slopes]
     if correlated:
-        estimates.append(
-            _by_stretch(np.array([part.sum(axis=0) for part in _cells(slopes)])) / np.sqrt(_OVERLAP)
-        )
+        stretches = _by_stretch(np.array([part.sum(axis=0) for part in _cells(slopes)]))
+        estimates.append(stretches * np.sqrt(FREEDOM / (FREEDOM - 2) / _OVERLAP))  # a Student-t's variance
     return max(1.0, *(float(np.linalg.norm(np.vstack([each, whiten]), 2) ** 2) for each in estimates))
 
 

@@ -1,9 +1,11 @@
-"""Finds where a log started, by iterated fixed-point smoothing.
+"""Finds where logs started, by iterated fixed-point smoothing.
 
 A log's hidden state may begin far from anywhere that random play goes. A guess that is off biases the fit,
-and one wide enough to be safe makes the filter linearise over states that the system never saw. So each
-pass moves the guess to the smoothed start and narrows it, though never so far that it counts as data.
+and one wide enough to be safe makes the filter linearise over states that the system never saw. It also
+favours parameters under which the start matters little, which adds up over many episodes.
 """
+
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,49 +17,92 @@ from abc_agents.inference.optimisation.linearisation import Fit
 from abc_agents.inference.optimisation.scoring import Search
 from abc_agents.simulation.problem import Problem
 
-_MARGIN = 100.0  # a guess keeps this many times the smoothed variance
+_MARGIN = 100.0  # a guess keeps this many times the smoothed variance, so as not to count as data
 _NARROWEST = 1.0, 0.1, 0.01  # shares of its variance before the pass, which are tried
+_EPISODES_PER_VARIABLE, _SPARE_EPISODES = 2, 4  # from which the starts' distribution can be estimated
 
 
-def needs_smoothing(problem: Problem, history: History) -> bool:
-    """After a reset, or where one observation shows the state, the first guess is as good as any."""
-    return bool(problem.sensors.hidden.any()) and not all(episode.from_reset for episode in history)
+class _Smoothed(NamedTuple):
+    """Each episode's start given all of its readings, in units of its guess. Episodes come first."""
+
+    shift: np.ndarray  # (episodes, state size)
+    covariance: np.ndarray  # (episodes, state size, state size)
+    following: np.ndarray  # (episodes, state size, unknown): its slopes by the point
 
 
-def smoothed_starts(likelihood: PredictionError, search: Search, fit: Fit) -> Guess:
-    """A better guess for each episode, from the slopes of the innovations by the guess and by the point."""
-    (mean, root), size, unknown = likelihood.guess, len(likelihood.guess.mean), len(fit.point)
+def free_starts(problem: Problem, history: History) -> int:
+    """How many hidden start values are guessed. There are none after a reset, and many logs share theirs."""
+    logs = sum(not episode.from_reset for episode in history)
+    return int(problem.sensors.hidden.sum()) * (1 if _are_many(problem, logs) else logs)
+
+
+def smoothed_starts(problem: Problem, likelihood: PredictionError, search: Search, fit: Fit) -> Guess:
+    """A better guess for each episode that is not from a reset."""
+    logs = np.array([not episode.from_reset for episode in likelihood.history])
+    smoothed = _smooth(likelihood, search, fit)
+    if _are_many(problem, int(logs.sum())):
+        return _pooled(likelihood.guess, smoothed, logs, problem.sensors.hidden)
+    return _each_own(likelihood, smoothed, logs, search, fit)
+
+
+def _are_many(problem: Problem, logs: int) -> bool:
+    return logs >= _EPISODES_PER_VARIABLE * problem.model.state_size + _SPARE_EPISODES
+
+
+def _by_episode(history: History, rows: np.ndarray, axis: int = 0) -> list[np.ndarray]:
+    return np.split(rows, np.cumsum([len(episode) + 1 for episode in history])[:-1], axis)
+
+
+def _smooth(likelihood: PredictionError, search: Search, fit: Fit) -> _Smoothed:
+    """From the slopes of the innovations by the guess and by the point."""
+    size, unknown = len(likelihood.guess.mean), len(fit.point)
     nudges = search.nudge * np.eye(size + unknown, size + unknown + 1)
     params = search.coordinates.params(fit.point[:, None] + nudges[size:])
     search.effort.spend(params.shape[1] * likelihood.steps)
-    errors, deviations = likelihood.residuals(
-        params, np.tile(fit.levels, (params.shape[1], 1)).T, nudges[:size]
-    )
+    levels = np.tile(fit.levels, (params.shape[1], 1)).T
+    errors, deviations = likelihood.residuals(params, levels, nudges[:size])
     errors = errors * (discounts(errors[..., -1] / deviations[..., -1]) / deviations[..., -1])[..., None]
     errors[..., :-1] = (errors[..., :-1] - errors[..., -1:]) / search.nudge
-    doubt = np.linalg.pinv(search.profiled(fit)[0].precision / _MARGIN + np.eye(unknown), hermitian=True)
+    parts = (part.reshape(-1, part.shape[2]) for part in _by_episode(likelihood.history, errors))
+    products = np.nan_to_num([part[:, :size].T @ part for part in parts], posinf=0.0, neginf=0.0)
+    # The share of its guess's variance that an episode removes can pass 1 only where the slopes are poor.
+    products /= np.maximum(np.linalg.norm(products[..., :size], 2, axis=(1, 2)), 1.0)[:, None, None]
+    return _Smoothed(-products[..., -1], np.eye(size) - products[..., :size], -products[..., size:-1])
 
-    history, edges = likelihood.history, np.cumsum([len(episode) + 1 for episode in likelihood.history])[:-1]
-    offers = [Guess(mean.copy(), root.copy()) for _ in _NARROWEST]
-    for i, own in enumerate(np.split(errors, edges)):
-        own = own.reshape(-1, own.shape[2])
-        if history[i].from_reset or not np.isfinite(own).all():
-            continue
-        # In the guess's own units: the share of its variance that the data removes, how the smoothed start
-        # moves with the point, and how far it lies from the guess.
-        removed, following, gap = np.split(own[:, :size].T @ own, [size, size + unknown], axis=1)
-        values, axes = np.linalg.eigh(_MARGIN * (np.eye(size) - removed) + following @ doubt @ following.T)
-        for offer, narrowest in zip(offers, _NARROWEST, strict=True):
-            offer.mean[:, i] -= root[..., i] @ gap[:, 0] / max(np.linalg.norm(removed, 2), 1.0)
-            offer.root[..., i] = root[..., i] @ axes * np.sqrt(values.clip(narrowest, 1.0))
 
-    # The linearisation may be poor, so each episode takes what suits it best, be that its old guess.
-    offers, losses = [likelihood.guess, *offers], []
-    search.effort.spend(len(offers) * likelihood.steps)
-    for offer in offers:
-        found = likelihood.started_from(offer).residuals(params[:, -1:], fit.levels[:, None])
-        losses.append([loss(Innovations(*own))[0] for own in np.split(np.array(found), edges, axis=1)])
-    chosen, episodes = np.argmin(losses, axis=0), np.arange(len(history))
-    return Guess(
-        *(np.moveaxis(np.array(part)[chosen, ..., episodes], 0, -1) for part in zip(*offers, strict=True))
+def _pooled(guess: Guess, smoothed: _Smoothed, logs: np.ndarray, hidden: np.ndarray) -> Guess:
+    """A step of EM for the distribution of the logs' hidden starts, given their visible ones."""
+    mean, root = guess.mean.T.copy(), guess.root.transpose(2, 0, 1).copy()
+    rows = root[logs][:, hidden]
+    starts = mean[logs][:, hidden] + (rows @ smoothed.shift[logs, :, None])[..., 0]
+    visible = mean[logs][:, ~hidden] - mean[logs][:, ~hidden].mean(axis=0)
+    expected = starts.mean(axis=0) + visible @ np.linalg.lstsq(visible, starts)[0]
+    scatter = (starts - expected).T @ (starts - expected) / (len(starts) - visible.shape[1] - 1)
+    values, axes = np.linalg.eigh(scatter + (rows @ smoothed.covariance[logs] @ rows.swapaxes(1, 2)).mean(0))
+    mean[np.ix_(logs, hidden)] = expected
+    root[np.ix_(logs, hidden, hidden)] = axes * np.sqrt(np.maximum(values, 0.0))
+    return Guess(mean.T, root.transpose(1, 2, 0))
+
+
+def _each_own(
+    likelihood: PredictionError, smoothed: _Smoothed, logs: np.ndarray, search: Search, fit: Fit
+) -> Guess:
+    """Moved to the smoothed start and narrowed. The slopes may be poor, so it takes what suits it best."""
+    (mean, root), (shift, covariance, following) = likelihood.guess, smoothed
+    doubt = np.linalg.pinv(
+        search.profiled(fit)[0].precision / _MARGIN + np.eye(len(fit.point)), hermitian=True
     )
+    values, axes = np.linalg.eigh(_MARGIN * covariance + following @ doubt @ following.swapaxes(1, 2))
+    moved, offers = mean + np.einsum("ije,ej->ie", root, shift), [likelihood.guess]
+    for narrowest in _NARROWEST:
+        offers.append(
+            Guess(moved, np.einsum("ije,ejk,ek->ike", root, axes, np.sqrt(values.clip(narrowest, 1))))
+        )
+
+    search.effort.spend(len(offers) * likelihood.steps)
+    params, losses = search.coordinates.params(fit.point[:, None]), []
+    for offer in offers:
+        found = np.array(likelihood.started_from(offer).residuals(params, fit.levels[:, None]))
+        losses.append([loss(Innovations(*own))[0] for own in _by_episode(likelihood.history, found, axis=1)])
+    chosen = np.argmin(losses, axis=0) * logs
+    return Guess(*(np.choose(chosen, parts) for parts in zip(*offers, strict=True)))

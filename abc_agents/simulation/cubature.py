@@ -18,7 +18,6 @@ from abc_agents.simulation.rows import scheduled, wrap_angles
 
 _ANGLE_SPREAD = 0.3  # radians; wider clouds curl around the circle
 _LOOSE = 2.0  # of a variable's scale: a guess wide enough for the first readings to decide
-_RESET_MARGIN = 1.5  # start states need not be Gaussian, and their tails must not pass for outliers
 _NOISE_POINTS = 12  # pairs, at least: enough to see a threshold that a simulator puts its noise through
 _DESIGNS = 64  # Latin hypercubes, of which the least correlated is taken
 
@@ -134,7 +133,7 @@ def first_guess(problem: Problem, observations: np.ndarray, from_reset: bool) ->
     if from_reset:
         offsets = wrap_angles(survey.starts - survey.starts[:, :1], periodic)[sensors.hidden]
         mean[sensors.hidden] = survey.starts[sensors.hidden, :1] + offsets.mean(axis=1, keepdims=True)
-        spread[sensors.hidden] = _RESET_MARGIN * offsets.std(axis=1)
+        spread[sensors.hidden] = offsets.std(axis=1)
     return Guess(mean, np.repeat(np.diag(spread)[..., None], mean.shape[1], axis=2))
 
 

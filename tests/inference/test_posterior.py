@@ -329,3 +329,12 @@ def test_a_limit_never_reached_is_not_pinned_to_the_highest_noisy_reading(seed):
     for name in "max_velocity", "min_velocity":
         low, high = posterior.interval(0.99)[name]
         assert low - 1e-3 < truth[name] < high + 1e-3
+
+
+@pytest.mark.parametrize("from_reset", [False, True])
+def test_many_short_episodes_with_hidden_state(from_reset):
+    agent = ABCThompson(simulator=SPRING_POSITION, seed=0)
+    for seed in range(300):
+        agent.observe(*spring_log(6, seed, SPRING_POSITION, sensor_noise=0.01)[:2], from_reset=from_reset)
+    for name, (low, high) in agent.posterior.interval(0.99).items():
+        assert low < SPRING_TRUTH[name] < high < 1.5 * low
