@@ -20,6 +20,7 @@ from abc_agents.inference.noise_models import Inquiry
 from abc_agents.inference.optimisation.linearisation import Fit
 from abc_agents.inference.optimisation.scoring import Search
 from abc_agents.inference.optimisation.shooting import LONGEST_NUDGE, Shooting, Shot
+from abc_agents.inference.sandwich import CELLS
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import spread
 
@@ -31,6 +32,7 @@ _MOST_PADDING = 3.0  # of episodes far shorter than the window, as a multiple of
 _PASSING_ROUNDS, _ROUNDS = 6, 40
 _CANDIDATES, _RESTARTS = 32, 4
 _STAGES = 25  # budgets that the restarts may take together
+_MOST_NUMBERS = 50_000_000  # 400 MB
 _LOOSE = 2.0  # the doubt of a window's start, in units of its scale
 
 
@@ -83,6 +85,14 @@ class ForecastFit:
                 best = shooting.descend(best.point, best.offsets, _ROUNDS)
             return replace(self, shot=best, rivals=tuple(found.point for found in (shot, *rivals)))
         return self
+
+
+def most_steps(problem: Problem) -> int:
+    """How long a record can be, given that every reading's slopes are held at once."""
+    size, channels = problem.model.state_size, len(problem.survey.observation_scale)
+    return max(
+        _MOST_NUMBERS // ((size + channels) * (2 * (size + len(problem.prior.unknown)) + CELLS)), _SHORTEST
+    )
 
 
 def fit_forecasts(inquiry: Inquiry, history: History, fit: Fit) -> ForecastFit:

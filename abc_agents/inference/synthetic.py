@@ -15,6 +15,7 @@ from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.diagnosis import Diagnosis, diagnose
 from abc_agents.inference.drawing import posterior_draws
 from abc_agents.inference.effort import Effort, OutOfBudgetError
+from abc_agents.inference.forecast_fit import most_steps
 from abc_agents.inference.history import History, thinned, without_false_start
 from abc_agents.inference.likelihoods.noise import Levels
 from abc_agents.inference.likelihoods.prediction_error import check_state_size
@@ -83,7 +84,7 @@ class SyntheticLikelihood:
         effort, cost = inquiry.effort, problem.model.step_cost
         share = max(min(effort.share, _LEAST_SHARE * PYTHON_STEP_COST / cost), _LEAST_SHARE)
         most = max(int(share * self.max_steps), 1)
-        record = thinned(history, _FORECAST_STEPS * most if share == 1 else most)
+        record = thinned(history, min(_FORECAST_STEPS * most if share == 1 else most, most_steps(problem)))
 
         def draw(search: Search, peaks: list[Fit], power: float) -> Draws:
             n, target = max(int(self.particles * effort.share), 1), GaussianTarget(search, peaks, power, cost)
