@@ -33,7 +33,7 @@ _PASSING_ROUNDS, _ROUNDS = 6, 40
 _CANDIDATES, _RESTARTS = 32, 4
 _STAGES = 25  # budgets that the restarts may take together
 _MOST_NUMBERS = 50_000_000  # 400 MB
-_LOOSE = 2.0  # the doubt of a window's start, in units of its scale
+_LOOSE = 5.0  # the doubt of a window's start, in units of its scale
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,19 +107,16 @@ def fit_forecasts(inquiry: Inquiry, history: History, fit: Fit) -> ForecastFit:
     starts = _starts(problem, path(fit.point))
     size, longest, steps = problem.model.state_size, max(map(len, history)), sum(map(len, history))
 
-    def shooting_of(length: int, opening: np.ndarray | None = None) -> Shooting:
-        return Shooting(
-            Windows(problem, history, length, starts, inquiry.effort), coordinates, inquiry.nudge, opening
-        )
+    def shooting_of(length: int) -> Shooting:
+        return Shooting(Windows(problem, history, length, starts, inquiry.effort), coordinates, inquiry.nudge)
 
     length = max(_SHORTEST, _READINGS_PER_VARIABLE * size // history[0].observations.shape[1])
     shooting = shooting_of(length)
     shot = shooting.descend(fit.point, np.zeros((len(shooting.windows.firsts), size)), _PASSING_ROUNDS)
-    opening = np.full(shot.errors.shape[1], shot.error)
     skill = 1 - shot.error**2
     with suppress(OutOfBudgetError):
         while length < longest:
-            windows = (longer := shooting_of(length := _GROWTH * length, opening)).windows
+            windows = (longer := shooting_of(length := _GROWTH * length)).windows
             offsets = shot.offsets[np.isin(shooting.windows.firsts, windows.firsts)]
             growth = windows.amplification(coordinates.params(shot.point[:, None]), offsets, inquiry.nudge)
             if windows.steps > _MOST_PADDING * steps or growth > _UNSTABLE:

@@ -23,6 +23,7 @@ from abc_agents.simulation.problem import Problem
 
 _FALSE_ALARMS = 0.002  # for the prior's limits, and again for all patterns together
 _SPANS = 4 ** np.arange(1, 5)  # steps over which the past is averaged
+_EARLIER = "earlier errors, as if some effect or a state variable were missing"
 _LAGS = 32  # single steps back
 _NAMED = 0.3  # a parameter that presses on its limit by this share of the most is named too
 _LOOSE_PRIOR = 0.1  # the precision that stands in for a prior without limits
@@ -112,12 +113,10 @@ def _pattern(fit: Fit, history: History, hidden: int) -> Misfit | None:
     found, lagged = [], now[:, None] - np.arange(1, np.clip(len(now) // 10, 2, _LAGS + 1))
     for channel in channels:
         target, past = errors[now, channel], errors[:, channel, None]
-        clues = shared | {
-            "the error before it": past[now - 1],
-            "the errors long before it, as under a slow disturbance": _averages(past)[now - 1],
-            "earlier errors, as under a disturbance that recurs": np.where(lagged < 0, 0.0, past[lagged, 0]),
-        }
-        for clue, regressors in clues.items():
+        # Nearly any fault leaves errors that follow each other, so that is named only for want of a cause.
+        earlier = past[now - 1], _averages(past)[now - 1], np.where(lagged < 0, 0.0, past[lagged, 0])
+        clues = [*shared.items(), *((_EARLIER, regressors) for regressors in earlier)]
+        for clue, regressors in clues:
             explained, rank = explained_squares(regressors, target)
             limit = special.chdtri(max(rank, 1), _FALSE_ALARMS / (len(clues) * len(channels)))
             # White's form of the test holds even if the errors' size varies or their tails are heavy.
@@ -126,7 +125,7 @@ def _pattern(fit: Fit, history: History, hidden: int) -> Misfit | None:
             ] > min(limit, _MOSTLY * len(now)):
                 where = "the reward" if channel == REWARD else f"observation {channel - OBSERVED.start}"
                 misfit = Misfit(f"its error in {where} follows {clue}", explained - rank)
-                found.append((channel != REWARD, misfit.size, misfit))
+                found.append((channel != REWARD, clue != _EARLIER, misfit.size, misfit))
     return max(found)[-1] if found else None
 
 

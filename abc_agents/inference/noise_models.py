@@ -202,4 +202,8 @@ class Inquiry:
                 share = np.median(sensors - np.log(survey.observation_scale)) + _STEPS_SHARE
                 levels = np.r_[levels + _SENSORS_SHARE, np.log(survey.state_scale) + share]
             starts.append((point, levels))
+        if isinstance(account.likelihood, EquationError):  # the sensors may be exact, and the steps at fault
+            best, floor = account.peaks[0], account.likelihood.floor
+            share = np.median(best.levels[1:] - np.log(survey.observation_scale))
+            starts.append((best.point, np.r_[best.levels[0], floor[1:], np.log(survey.state_scale) + share]))
         return starts

@@ -19,6 +19,7 @@ from abc_agents.simulation.problem import Problem
 
 _MARGIN = 100.0  # a guess keeps this many times the smoothed variance, so as not to count as data
 _NARROWEST = 1.0, 0.1, 0.01  # shares of its variance before the pass, which are tried
+_RELUCTANCE = 3.0  # nats by which the old guess must be better, since making room costs a little
 _EPISODES_PER_VARIABLE, _SPARE_EPISODES = 2, 4  # from which the starts' distribution can be estimated
 
 
@@ -92,17 +93,19 @@ def _each_own(
     doubt = np.linalg.pinv(
         search.profiled(fit)[0].precision / _MARGIN + np.eye(len(fit.point)), hermitian=True
     )
-    values, axes = np.linalg.eigh(_MARGIN * covariance + following @ doubt @ following.swapaxes(1, 2))
+    values, axes = np.linalg.eigh(_MARGIN * covariance)
     moved, offers = mean + np.einsum("ije,ej->ie", root, shift), [likelihood.guess]
     for narrowest in _NARROWEST:
-        offers.append(
-            Guess(moved, np.einsum("ije,ejk,ek->ike", root, axes, np.sqrt(values.clip(narrowest, 1))))
-        )
+        spread = axes * values.clip(narrowest, 1.0)[:, None] @ axes.swapaxes(1, 2)
+        # It must leave room for wherever the start lies under other parameters, even if that widens it.
+        spread = np.linalg.cholesky(spread + following @ doubt @ following.swapaxes(1, 2))
+        offers.append(Guess(moved, np.einsum("ije,ejk->ike", root, spread)))
 
     search.effort.spend(len(offers) * likelihood.steps)
     params, losses = search.coordinates.params(fit.point[:, None]), []
     for offer in offers:
         found = np.array(likelihood.started_from(offer).residuals(params, fit.levels[:, None]))
         losses.append([loss(Innovations(*own))[0] for own in _by_episode(likelihood.history, found, axis=1)])
+    losses[0] = np.add(losses[0], _RELUCTANCE)
     chosen = np.argmin(losses, axis=0) * logs
     return Guess(*(np.choose(chosen, parts) for parts in zip(*offers, strict=True)))

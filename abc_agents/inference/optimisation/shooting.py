@@ -51,18 +51,11 @@ class Shot(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Shooting:
-    """Windows to forecast.
-
-    Attributes:
-        nudge: The shortest finite difference that rounding allows.
-        opening: How large the first errors of a window can be expected to be. Held to that, a start is what
-            the readings say, as in a real forecast, and cannot make up for the simulator's faults.
-    """
+    """Windows to forecast. `nudge` is the shortest finite difference that rounding allows."""
 
     windows: Windows
     coordinates: Coordinates
     nudge: float
-    opening: np.ndarray | None = None
 
     def errors(self, points: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """`Windows.errors` for points, (unknown, n)."""
@@ -93,10 +86,7 @@ class Shooting:
         errors = self.errors(points, offsets[:, None] + moves[size:].T)
         spans = np.r_[np.ptp(points, axis=1), 2 * nudges[size:]]
         error = typical_error(errors[:, -1][self.windows.read])
-        sizes = np.full(errors.shape[2], error)
-        if self.opening is not None:
-            sizes[: len(self.opening)] = np.minimum(self.opening, error)
-        weights = np.where(self.windows.read, discounts(errors[:, -1] / sizes) / sizes, 1.0)
+        weights = np.where(self.windows.read, discounts(errors[:, -1] / error) / error, 1.0)
         slopes = errors[:, :width] - errors[:, width:-1]
         slopes *= weights[:, None] / spans[:, None]
         return Shot(point, offsets, error, weights, weights * errors[:, -1], slopes)
