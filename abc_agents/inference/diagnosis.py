@@ -11,7 +11,9 @@ from abc_agents.inference.history import History, thinned
 from abc_agents.inference.misfit import find_misfits
 from abc_agents.inference.noise_models import Account, Inquiry
 
-_AGREEMENT = 0.01  # asked only of a simulator that needs step errors, so a false alarm is hardly one
+# Chances of so large a gap between the two fits of a simulator that needs step errors. Forecasts cost a
+# nearly right one only some precision, so they take over before it is called wrong.
+_SUSPECT, _WRONG = 0.05, 0.01
 _DISAGREEMENT = "the parameters that predict one step best are poor at long forecasts"
 
 
@@ -38,20 +40,24 @@ def diagnose(
         return found
     with suppress(OutOfBudgetError):
         forecasts = fit_forecasts(inquiry, record, found.account.peaks[0])
-        if not found.misfits and _agree(forecasts, found.account):
+        if _agreement(forecasts, found) > _SUSPECT:
             return found
         forecasts = forecasts.restarted(rng)
         if better := inquiry.second_look(found.account, [forecasts.shot.point, *forecasts.rivals]):
             found = _tested(inquiry, better, history)
-            if not found.misfits and (not found.account.step_errors or _agree(forecasts, found.account)):
-                return found
-        return Diagnosis(found.account, forecasts, found.misfits or [_DISAGREEMENT])
+        if (chance := _agreement(forecasts, found)) <= _SUSPECT:
+            return Diagnosis(
+                found.account, forecasts, found.misfits or ([_DISAGREEMENT] if chance < _WRONG else [])
+            )
     return found
 
 
-def _agree(forecasts: ForecastFit, account: Account) -> bool:
-    one_step = account.search.coordinates.params(account.peaks[0].point[:, None])
-    return forecasts.likelihood.agreement(one_step) > _AGREEMENT
+def _agreement(forecasts: ForecastFit, found: Diagnosis) -> float:
+    """How far the one-step fit can be believed, from 0 to 1."""
+    account, _, misfits = found
+    if misfits or not account.step_errors:
+        return float(not misfits)
+    return forecasts.likelihood.agreement(account.search.coordinates.params(account.peaks[0].point[:, None]))
 
 
 def _tested(inquiry: Inquiry, account: Account, history: History) -> Diagnosis:

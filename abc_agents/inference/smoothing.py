@@ -19,6 +19,7 @@ from abc_agents.simulation.problem import Problem
 
 _MARGIN = 100.0  # a guess keeps this many times the smoothed variance, so as not to count as data
 _NARROWEST = 1.0, 0.1, 0.01  # shares of its variance before the pass, which are tried
+_ROOM = 3.0  # standard deviations of the prior: along a ridge, the fit may lie at one end of it
 _RELUCTANCE = 3.0  # nats by which the old guess must be better, since making room costs a little
 _EPISODES_PER_VARIABLE, _SPARE_EPISODES = 2, 4  # from which the starts' distribution can be estimated
 
@@ -90,9 +91,8 @@ def _each_own(
 ) -> Guess:
     """Moved to the smoothed start and narrowed. The slopes may be poor, so it takes what suits it best."""
     (mean, root), (shift, covariance, following) = likelihood.guess, smoothed
-    doubt = np.linalg.pinv(
-        search.profiled(fit)[0].precision / _MARGIN + np.eye(len(fit.point)), hermitian=True
-    )
+    precision = search.profiled(fit)[0].precision / _MARGIN + np.eye(len(fit.point)) / _ROOM**2
+    doubt = np.linalg.pinv(precision, hermitian=True)
     values, axes = np.linalg.eigh(_MARGIN * covariance)
     moved, offers = mean + np.einsum("ije,ej->ie", root, shift), [likelihood.guess]
     for narrowest in _NARROWEST:

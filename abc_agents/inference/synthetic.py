@@ -141,9 +141,8 @@ def _particles(inquiry: Inquiry, diagnosis: Diagnosis, draws: Draws, best: np.nd
     }
     warnings = []
     if misfits:
-        warnings.append(
-            f"The simulator does not fit the data: {'; '.join(misfits)}.{_REFITTED if forecasts else ''}"
-        )
+        refitted = _REFITTED if forecasts and len(best) else ""
+        warnings.append(f"The simulator does not fit the data: {'; '.join(misfits)}.{refitted}")
     if inquiry.effort.exhausted:
         warnings.append(_OUT_OF_BUDGET)
     _, sensor_noise, state_noise = Levels.of(account.noise(), problem)

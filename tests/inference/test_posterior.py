@@ -15,7 +15,16 @@ from abc_envs import SimulatorEnv
 from abc_envs.hidden import make_with_physics
 from benchmarks.inference.regimes import MISSPECIFIED, WELL_SPECIFIED
 from benchmarks.speed.systems import CRANE
-from tests.systems import SPRING, SPRING_POSITION, SPRING_TRUTH, count_reset, record, simulator_of, spring_log
+from tests.systems import (
+    SPRING,
+    SPRING_POSITION,
+    SPRING_TRUTH,
+    count_reset,
+    position,
+    record,
+    simulator_of,
+    spring_log,
+)
 
 pytestmark = pytest.mark.filterwarnings("error::abc_agents.PosteriorWarning")
 
@@ -338,3 +347,24 @@ def test_many_short_episodes_with_hidden_state(from_reset):
         agent.observe(*spring_log(6, seed, SPRING_POSITION, sensor_noise=0.01)[:2], from_reset=from_reset)
     for name, (low, high) in agent.posterior.interval(0.99).items():
         assert low < SPRING_TRUTH[name] < high < 1.5 * low
+
+
+def heater_step(state, action, p, noise):
+    room, element = state
+    room += p.link * (element - room) - p.loss * room
+    return (room, element + 0.05 * (p.gain * action[0] - element)), 0.0, False
+
+
+def test_a_start_far_from_reset_does_not_cut_a_ridge_short():
+    prior = {"link": stats.loguniform(0.02, 0.3), "loss": stats.uniform(0, 0.05), "gain": stats.uniform(1, 4)}
+    heater, covered = simulator_of(heater_step, prior, 2, observed=1, observe=position), []
+    for seed in range(15):
+        env, rng = SimulatorEnv(heater, prior_seed=seed, sensor_noise=0.02), np.random.default_rng(seed)
+        env.reset(seed=seed)
+        env.state, power = (5.0, 40.0), rng.uniform(-1, 1, 8).repeat(40)
+        seen = [env.step([each])[0] for each in power]
+        low, high = (
+            ABCThompson(simulator=heater, seed=0).observe(seen, power[1:]).posterior.interval()["link"]
+        )
+        covered.append(low < env.params.link < high)
+    assert sum(covered) >= 11

@@ -25,11 +25,11 @@ def lagged(inputs, rate, gain=1.0):
     return signal.lfilter([0, rate * gain], [1, rate - 1], inputs)
 
 
-def two_lags(steps, seed):
+def two_lags(steps, seed, noise=0.002):
     """A real system with two lags in series, where the simulator has one."""
     rng = np.random.default_rng(seed)
     inputs = rng.uniform(-1, 1, steps // 20 + 1).repeat(20)[: steps + 1]
-    return lagged(lagged(inputs, 0.15), 0.05, 2.0) + 0.002 * rng.normal(size=steps + 1), inputs
+    return lagged(lagged(inputs, 0.15), 0.05, 2.0) + noise * rng.normal(size=steps + 1), inputs
 
 
 def fitted(outputs, inputs, rewards=None):
@@ -66,6 +66,18 @@ def test_what_no_forecast_depends_on_is_still_learned():
     posterior = fitted(outputs, inputs, -((outputs[:-1] - 0.3) ** 2))
     assert posterior.interval()["goal"] == pytest.approx((0.3, 0.3), abs=0.02)
     assert posterior.best()["goal"] == pytest.approx(0.3, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_exact_rewards_do_not_pass_a_misfit_off_as_sensor_noise(seed):
+    outputs, inputs = two_lags(300, seed, noise=0.0)
+    posterior = fitted(outputs, inputs, -((outputs[:-1] - 0.3) ** 2))
+    assert posterior.particles.sensor_noise < 1e-3 < posterior.particles.state_noise
+
+
+def test_a_missing_lag_is_named_however_long_the_log():
+    for steps in 500, 8000:
+        assert "as if a lag were missing" in fitted(*two_lags(steps, 0)).summary()
 
 
 def test_glitches_do_not_move_the_best_forecasts():
