@@ -43,7 +43,8 @@ def diagnose(
         if _agreement(forecasts, found) > _SUSPECT:
             return found
         forecasts = forecasts.restarted(rng)
-        if better := inquiry.second_look(found.account, [forecasts.shot.point, *forecasts.rivals]):
+        starts = forecasts.starts(found.account.likelihood.history)
+        if better := inquiry.second_look(found.account, [forecasts.shot.point, *forecasts.rivals], starts):
             found = _tested(inquiry, better, history)
         if (chance := _agreement(forecasts, found)) <= _SUSPECT:
             return Diagnosis(

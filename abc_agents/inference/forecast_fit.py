@@ -67,6 +67,15 @@ class ForecastFit:
         """Which parameters no forecast depends on, such as a goal or the size of a disturbance."""
         return np.abs(self.shot.slopes[:, : len(self.shot.point)]).max(axis=(0, 2)) == 0
 
+    def starts(self, history: History) -> np.ndarray | None:
+        """Where each episode began, (state size, episodes), if it is this history that was forecast."""
+        windows, times = self.shooting.windows, np.cumsum([0, *(len(episode) + 1 for episode in history)])
+        if (first := np.isin(windows.firsts, times)).sum() != len(history) or windows.lengths.sum() != sum(
+            map(len, history)
+        ):
+            return None
+        return windows.states(self.shot.offsets[:, None])[first, 0].T
+
     def restarted(self, rng: np.random.Generator) -> "ForecastFit":
         """The best of this and of descents from the most promising draws from the prior."""
         shooting, shot, rounds = self.shooting, self.shot, 2 * _PASSING_ROUNDS

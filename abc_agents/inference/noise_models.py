@@ -13,12 +13,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from abc_agents.core import Guess
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.effort import Effort, OutOfBudgetError
 from abc_agents.inference.history import History, thinned
 from abc_agents.inference.likelihoods.equation_error import EquationError
 from abc_agents.inference.likelihoods.noise import Levels
-from abc_agents.inference.likelihoods.prediction_error import MAX_STATE, PredictionError
+from abc_agents.inference.likelihoods.prediction_error import MAX_STATE, PredictionError, first_guesses
 from abc_agents.inference.likelihoods.residuals import OneStepLikelihood
 from abc_agents.inference.optimisation.line_search import scan
 from abc_agents.inference.optimisation.linearisation import Fit
@@ -92,9 +93,20 @@ class Inquiry:
             "Check that the data is in the simulator's units."
         )
 
-    def second_look(self, account: Account, points: list[np.ndarray]) -> Account | None:
-        """A better account, if one of these points leads to it. A stuck search looks like a misfit."""
-        search, best = replace(account.search, free=account.search.free[:, :0]), account.peaks[0]
+    def second_look(
+        self, account: Account, points: list[np.ndarray], states: np.ndarray | None
+    ) -> Account | None:
+        """A better account, if these points lead to one. A stuck search looks like a misfit.
+
+        Args:
+            states: Where else the episodes may have started. The filter takes one far off for an outlier.
+        """
+        likelihood, best = account.likelihood, account.peaks[0]
+        if states is not None and isinstance(likelihood, PredictionError):
+            mean, root = first_guesses(self.problem, likelihood.history)
+            open_rows = self.problem.sensors.hidden[:, None] & [not e.from_reset for e in likelihood.history]
+            likelihood = likelihood.started_from(Guess(np.where(open_rows, states, mean), root))
+        search = replace(account.search, likelihood=likelihood, free=account.search.free[:, :0])
         with suppress(OutOfBudgetError):
             order = np.argsort(search.loss(np.column_stack(points), best.levels))
             starts = [
@@ -102,7 +114,7 @@ class Inquiry:
             ]
             peaks = search.climb(starts, _GLANCE)
             if peaks and peaks[0].objective < best.objective - _FAR_BETTER:
-                found = self.simplest_account(account.likelihood.history, account._replace(peaks=peaks))
+                found = self.simplest_account(likelihood.history, Account(likelihood, search, peaks))
                 return found if found.peaks is not peaks else None
         return None
 
@@ -119,7 +131,9 @@ class Inquiry:
                 return
 
         # Step errors smooth the likelihood, so the loosest account is the easiest to search.
-        likelihood = PredictionError(problem, history, step_errors=True)
+        known = earlier.likelihood if earlier else None
+        guess = known.guess if isinstance(known, PredictionError) and known.history is history else None
+        likelihood = PredictionError(problem, history, True, guess)
         if not (earlier and earlier.peaks):
             earlier = self._scouted(likelihood if few is history else PredictionError(problem, few, True))
         elif not self._can_spare(likelihood, earlier.search.width):

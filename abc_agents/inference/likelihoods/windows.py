@@ -114,11 +114,15 @@ class Windows:
         )
         return (errors[:, :-1] - errors[:, -1:]) / nudge
 
+    def states(self, offsets: np.ndarray) -> np.ndarray:
+        """The start states for offsets, (windows, n, state size), in the same shape."""
+        return self._mean[:, None] + self._spread * offsets
+
     def _run(
         self, params: np.ndarray, offsets: np.ndarray, kicks: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         self._effort.spend(offsets.shape[1] * self.steps)
-        states = (self._mean[:, None] + self._spread * offsets).T.reshape(offsets.shape[2], -1)
+        states = self.states(offsets).T.reshape(offsets.shape[2], -1)
         params = params.repeat(len(offsets), axis=1)
         timed = params[None] if self._inputs is None else scheduled(params, self._inputs)
         return free_run(self._problem.model, states, self._actions, timed, kicks)

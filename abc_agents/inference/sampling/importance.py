@@ -87,7 +87,7 @@ def _corrected(target: GaussianTarget, n: int, lanes: float, rng: np.random.Gene
         anchors = ridge_anchors(target, rounds // 2, rng)
     each = min(n, _FEWEST if curved else max(n // len(anchors), _FEWEST))
     if curved:
-        rounds = int(np.clip(rounds // len(anchors), 1, _ROUNDS // 2))
+        rounds = int(np.clip(rounds // len(anchors), 1, _ROUNDS // 2 if n >= _FEWEST else 1))
     cells = [_cell(target, anchor, anchors, curved, each, rounds, rng) for anchor in anchors]
     points, weights = _merged(cells)
     sweeps = min(int(_STAGES * lanes / n), _SWEEPS)
@@ -112,7 +112,7 @@ def _cell(
     for attempt in range(rounds):
         straight, log_proposal = _propose(proposal, target, slack, n, rng, sites)
         if curved:
-            points, loss, log_stretch = bend(target, anchor, straight)
+            points, loss, log_stretch = bend(target, anchor, straight, measure=n >= _FEWEST)
         else:
             points, log_stretch = _clip(target, straight), np.zeros(n)
             loss = -target.log_likelihood(points)
