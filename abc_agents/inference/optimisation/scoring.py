@@ -26,6 +26,7 @@ _FEWEST_ROUNDS, _MOST_ROUNDS, _CLIMB_STAGES = 8, 40, 25  # between those, a clim
 _BREADTH = 12  # the most peaks to carry from one stage to the next
 _MAY_CATCH_UP, _NEGLIGIBLE = 9.0, 5.0  # nats behind the best peak, in height and in mass
 _HOPELESS = 50.0  # nats behind
+_EASING, _BRAKING = 4.0, 6.0  # of the damping, after a step that gained and one that did not
 _LEAP = 2.0  # the longest step, in standard deviations of the prior
 _FALL, _RISE = 2.5, 4.0  # the same for a log noise level
 _SAME_PEAK = 9.0  # a squared distance in standard deviations, to which each dimension adds two
@@ -95,14 +96,18 @@ class Search:
         return self.likelihood.residuals(self.coordinates.params(points), levels)
 
     def climb(self, starts: list[Start], rounds: int | None = None) -> list[Fit]:
-        """Improve each (point, levels), all in the same batches. Returns the sound ones, best first."""
+        """Improve each (point, levels), all in the same batches. Returns the sound ones, best first.
+
+        Args:
+            rounds: The most steps for each. By default the budget decides.
+        """
         fits = self.linearise(starts)
-        lengths = dict.fromkeys(range(len(fits)), 1.0)  # of each one's next step, as a share of Newton's
+        damping = dict.fromkeys(range(len(fits)), 0.0)
         affordable = np.clip(
             _CLIMB_STAGES * self.lanes / (self.width * len(starts)), _FEWEST_ROUNDS, _MOST_ROUNDS
         )
         for left in range(int(affordable) if rounds is None else rounds, 0, -1):
-            steps = {i: self._step(fits[i], length) for i, length in lengths.items()}
+            steps = {i: self._step(fits[i], 1 / (1 + amount)) for i, amount in damping.items()}
             # A climb ends at its peak, or once it could not catch up with the best even at its present pace.
             bar = min((fit.objective for fit in fits), default=0.0) + _HOPELESS
             steps = {
@@ -118,10 +123,10 @@ class Search:
                 break
             for i, trial in zip(steps, trials, strict=True):
                 if trial is not None and trial.objective < fits[i].objective:
-                    fits[i], lengths[i] = trial, min(3 * lengths[i], 1.0)
+                    fits[i], damping[i] = trial, damping[i] / _EASING
                 else:
-                    lengths[i] /= 3
-            lengths = {i: lengths[i] for i in steps if not _merged(fits[i], fits)}
+                    damping[i] = max(_BRAKING * damping[i], 1.0)
+            damping = {i: damping[i] for i in steps if not _merged(fits[i], fits)}
         fits.sort(key=lambda fit: fit.objective)
         return [fit for fit in fits if not _merged(fit, fits)]
 
