@@ -106,6 +106,6 @@ def _each_own(
     for offer in offers:
         found = np.array(likelihood.started_from(offer).residuals(params, fit.levels[:, None]))
         losses.append([loss(Innovations(*own))[0] for own in _by_episode(likelihood.history, found, axis=1)])
-    losses[0] = np.add(losses[0], _RELUCTANCE)
+    losses[0] = [kept + _RELUCTANCE for kept in losses[0]]
     chosen = np.argmin(losses, axis=0) * logs
     return Guess(*(np.choose(chosen, parts) for parts in zip(*offers, strict=True)))
