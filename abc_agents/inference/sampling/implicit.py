@@ -14,7 +14,7 @@ from abc_agents.inference.sampling.target import GaussianTarget
 _ROUNDS = 5
 _MOST_ANCHORS = 8
 _ANCHOR_GAP = 0.6  # in standard deviations of the prior
-_SCOUTS, _STRIDE = 32, 2.0  # draws that look along the ridge, and how many of its lengths away
+_SCOUTS, _STRIDE = 64, 2.0  # draws that look along the ridge, and how many of its lengths away
 _WORSE, _ON_RIDGE, _HOPELESS = 2.0, 3.0, 10.0  # nats beyond what is expected of a draw
 _MANY = 0.1  # the share of draws astray that calls for bending, if it mends half as many
 _ARRIVED = 0.3  # a squared distance, in standard deviations of the posterior
