@@ -42,10 +42,6 @@ class Coordinates:
         """Points from the prior."""
         return self.points(self.prior.sample(n, rng))
 
-    def contain(self, points: np.ndarray, slack: float = 0.0) -> np.ndarray:
-        """Which points lie within the prior's limits, give or take `slack`."""
-        return ((points >= self.low[:, None] - slack) & (points <= self.high[:, None] + slack)).all(axis=0)
-
     def clip(self, points: np.ndarray) -> np.ndarray:
         return points.clip(self.low[:, None], self.high[:, None])
 

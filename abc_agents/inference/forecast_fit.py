@@ -70,9 +70,8 @@ class ForecastFit:
     def starts(self, history: History) -> np.ndarray | None:
         """Where each episode began, (state size, episodes), if it is this history that was forecast."""
         windows, times = self.shooting.windows, np.cumsum([0, *(len(episode) + 1 for episode in history)])
-        if (first := np.isin(windows.firsts, times)).sum() != len(history) or windows.lengths.sum() != sum(
-            map(len, history)
-        ):
+        first = np.isin(windows.firsts, times)
+        if first.sum() != len(history) or windows.lengths.sum() != sum(map(len, history)):
             return None
         return windows.states(self.shot.offsets[:, None])[first, 0].T
 
