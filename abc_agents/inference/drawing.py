@@ -30,7 +30,10 @@ def posterior_draws(diagnosis: Diagnosis, draw: Draw, rng: np.random.Generator) 
         power = 1 / variance_ratio(
             search.profiled(peaks[0])[0], bool(misfits) or diagnosis.account.step_errors
         )
-        return draw(search, search.contenders(peaks), power)
+        contenders = search.contenders(peaks)
+        with suppress(OutOfBudgetError):
+            contenders = search.comparable(contenders)
+        return draw(search, contenders, power)
 
     if not (forecasts and (draws := _centred(forecasts, draw, rng))):
         return one_step(), peaks[0].point

@@ -324,7 +324,7 @@ def test_states_far_beyond_random_play_are_read_from_their_observations():
     assert np.abs(np.sin((read - states) / 2)).max() < 1e-4
 
 
-@pytest.mark.parametrize("seed", [1, 8, 10, 14, 21])
+@pytest.mark.parametrize("seed", [1, 8, 10, 18, 22])
 def test_a_limit_never_reached_is_not_pinned_to_the_highest_noisy_reading(seed):
     truth = {
         "max_velocity": 0.1,

@@ -21,7 +21,7 @@ AT_FLOOR = 0.5
 _STRIDE = 0.3  # the longest nudge, in standard deviations of the posterior
 _FINEST = 1e-3  # the shortest, as a share of the longest allowed
 _READINGS_AT_ONCE = 2_000_000
-_CONVERGED = 0.1  # nats
+_CONVERGED, _RESOLVED = 0.1, 0.5  # nats
 _FEWEST_ROUNDS, _MOST_ROUNDS, _CLIMB_STAGES = 8, 40, 25  # between those, a climb gets so many budgets
 _BREADTH = 12  # the most peaks to carry from one stage to the next
 _MAY_CATCH_UP, _NEGLIGIBLE = 9.0, 5.0  # nats behind the best peak, in height and in mass
@@ -74,6 +74,24 @@ class Search:
         """Where to go on climbing from: the contenders, and as many runners-up as are cheap to keep."""
         least = int(np.clip(self.lanes / self.width, 1, 3))
         return [(fit.point, fit.levels) for fit in self.contenders(fits, least)]
+
+    def comparable(self, fits: list[Fit]) -> list[Fit]:
+        """Each fit under whichever one's noise levels suit it best, as a climb may have stopped short."""
+        if len(fits) < 2:
+            return fits
+        points, levels = (
+            np.column_stack(each) for each in zip(*((f.point, f.levels) for f in fits), strict=True)
+        )
+        losses = self.loss(points.repeat(len(fits), axis=1), np.tile(levels, len(fits))).reshape(
+            len(fits), -1
+        )
+        better = [
+            self.linearise([(fit.point, levels[:, row.argmin()])]) if row.min() < fit.loss - _RESOLVED else []
+            for fit, row in zip(fits, losses, strict=True)
+        ]
+        return sorted(
+            ((new or [fit])[0] for fit, new in zip(fits, better, strict=True)), key=lambda fit: fit.objective
+        )
 
     def profiled(self, fit: Fit) -> tuple[Fit, np.ndarray]:
         """`Fit.profiled` over the levels that are off their floor, with slopes of shape (levels, unknown)."""

@@ -15,7 +15,7 @@ from abc_agents.inference.particles import effective_size
 from abc_agents.inference.sampling.implicit import bend, is_curved, ridge_anchors, worst_expected
 from abc_agents.inference.sampling.laplace import PRIOR_PRECISION, Proposal, laplace
 from abc_agents.inference.sampling.target import GaussianTarget
-from abc_agents.inference.sampling.tempering import TemperedSMC, move, resample
+from abc_agents.inference.sampling.tempering import TemperedSMC, move, redraw, resample
 
 _FEWEST = 128  # draws that describe a posterior. Fewer are only for exploring.
 _PILOT = 64  # draws that tell whether a ridge is curved
@@ -90,11 +90,20 @@ def _corrected(target: GaussianTarget, n: int, lanes: float, rng: np.random.Gene
         rounds = int(np.clip(rounds // len(anchors), 1, _ROUNDS // 2 if n >= _FEWEST else 1))
     cells = [_cell(target, anchor, anchors, curved, each, rounds, rng) for anchor in anchors]
     points, weights = _merged(cells)
-    sweeps = min(int(_STAGES * lanes / n), _SWEEPS)
-    if not (max(cells, key=lambda cell: cell.log_mass).starved and sweeps and n >= _FEWEST):
-        return Draws(points, weights)
-    points = points[:, resample(weights, n, rng)]
-    return Draws(move(target, points, target.log_likelihood(points), 1.0, sweeps, rng)[0], np.full(n, 1 / n))
+    sweeps = min(int(_STAGES * lanes / n), _SWEEPS) * (n >= _FEWEST)
+    if sweeps and max(cells, key=lambda cell: cell.log_mass).starved:
+        points, weights = points[:, resample(weights, n, rng)], np.full(n, 1 / n)
+        points = move(target, points, target.log_likelihood(points), 1.0, sweeps, rng)[0]
+    if sweeps and len(rows := _plateaus(target.peaks)):
+        points, weights = points[:, resample(weights, n, rng)], np.full(n, 1 / n)
+        points = redraw(target, points, rows, max(sweeps // len(rows), 1), rng)
+    return Draws(points, weights)
+
+
+def _plateaus(peaks: list[Fit]) -> np.ndarray:
+    """The coordinates that are free at one of several peaks. Some mixtures of those may have no anchor."""
+    free = np.array([np.diag(peak.precision) < PRIOR_PRECISION for peak in peaks])
+    return np.flatnonzero(free.any(axis=0) & (len(peaks) > 1))
 
 
 def _cell(

@@ -77,3 +77,20 @@ def move(
                 new_fit[better],
             )
     return points, fit
+
+
+def redraw(
+    target: Target, points: np.ndarray, rows: np.ndarray, sweeps: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Metropolis-within-Gibbs steps that propose one of `rows` at a time afresh from the prior.
+
+    They cross between a narrow peak and a plateau, which no local move and no one Gaussian does.
+    """
+    points, fit = points.copy(), target.log_likelihood(points)
+    for row in np.tile(rows, sweeps):
+        proposed = points.copy()
+        proposed[row] = target.draw_prior(len(fit), rng)[row]
+        new_fit = target.log_likelihood(proposed)
+        taken = new_fit - fit > -rng.exponential(size=len(fit))
+        points[row, taken], fit[taken] = proposed[row, taken], new_fit[taken]
+    return points
