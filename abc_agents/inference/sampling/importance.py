@@ -46,12 +46,11 @@ class LaplaceImportance:
             return TemperedSMC().sample(target, n, budget, rng)
         lanes = budget / target.cost
         rough = _merged([_laplace_cell(target, peak, n, rng) for peak in target.peaks])
+        final = n >= _FEWEST
+        if not len(target.low) or lanes < (_SPOT_CHECKS / 4 if final else _PILOT):
+            return rough
         with suppress(OutOfBudgetError):
-            if (
-                len(target.low)
-                and lanes > _SPOT_CHECKS / 4
-                and (lanes > _PILOT or _astray(target, rough, rng))
-            ):
+            if (final and lanes > _PILOT) or _astray(target, rough, rng):
                 return _corrected(target, min(max(int(1.5 * lanes), _FEWEST), n), lanes, rng)
         return rough
 

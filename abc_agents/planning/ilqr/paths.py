@@ -18,6 +18,7 @@ _EASE, _STIFFEN = 5, 30
 _PROGRESS, _NEGLIGIBLE = 1e-4, 0.02  # of the rewards' variation, and of half the action's range
 _ENTRIES, _FEWEST_STEPS = 1600, 32  # of states and actions in a path, which keeps a large system's short
 _RENEWALS = 3  # how often a path is updated within its length
+_AT_REST, _FEWEST_AT_REST = 1e-4, 5  # the most that a path moves then, in typical scales, over so many steps
 _TOLERANCE = 0.15  # in typical scales, within which its gains serve
 
 
@@ -60,6 +61,18 @@ class PathOptimiser:
         action = (self._low + self._high)[:, 0] / 2
         states, actions = np.tile(state, (self.steps, 1)), np.tile(action, (self.steps, 1))
         return self._play(state, states, actions, *self._regulate(state, action, self.steps, _GUESS_DAMPING))
+
+    def stay(self, state: np.ndarray, earlier: Plan) -> Plan | None:
+        """If an earlier path has come to rest near `state`, one that stays there. It needs no optimising."""
+        assert earlier.gains is not None
+        soon = np.vstack([state, earlier.states[: self.steps // _RENEWALS + 1]]) - earlier.states[0]
+        shifts = np.abs(wrap_angles(soon.T, self.problem.model.periodic).T) / self._scales.typical
+        limits = np.where(self._scales.moved, earlier.tolerance, _AT_REST)
+        if len(soon) <= _FEWEST_AT_REST or shifts[1:].max() > _AT_REST or (shifts[0] > limits).any():
+            return None
+        first = np.zeros(self.steps + 1, dtype=int)
+        path = earlier.states[first], earlier.actions[first[1:]], earlier.rewards[first[1:]]
+        return Plan(*path, self.steps // 2, earlier.tolerance, earlier.gains[first[1:]])
 
     def resume(self, state: np.ndarray, earlier: Plan) -> Plan:
         """Follow an earlier path from `state`. A regulator takes over at its end."""

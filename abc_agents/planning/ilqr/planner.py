@@ -94,6 +94,8 @@ def _solve(
 ) -> Plan:
     guesses: list[Plan] = []
     if earlier is not None:
+        if resting := paths.stay(state, earlier):
+            return resting
         # Noise can make a system stray at nearly every step, so real effort waits until renewal is due.
         due = earlier.trusted <= 0
         resumed = paths.improve(paths.resume(state, earlier), iterations // (_BRIEF if due else _BRIEF**2))
