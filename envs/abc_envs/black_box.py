@@ -1,6 +1,6 @@
 """A simulator that is a Gymnasium env, and such a simulator with new parameters at each reset."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -23,6 +23,8 @@ class EnvSimulator:
     prior: Prior
     get_state: Callable[[Any], Any] | None = None
     set_state: Callable[[Any, Any], Any] | None = None
+    observation_names: Sequence[str] | None = None
+    action_names: Sequence[str] | None = None
 
     def build(self, params: Mapping[str, float]) -> gym.Env:
         """A new env, without the wrappers that `gym.make` adds: the step limit is the real env's."""

@@ -56,10 +56,10 @@ def check_simulator(simulator: Simulator) -> None:
     for t in range(0, _STEPS, _COMPARED_EVERY):
         batch.compare_with_python(record[t, -batch.state_size :], actions[t], params, noise[t])
 
-    space, outputs = simulator.observation_space, record[:, : -batch.state_size]
+    space, outputs = batch.observation_space, record[:, : -batch.state_size]
     seen = outputs[:, 2:, sound].transpose(0, 2, 1).astype(space.dtype)
     if (outside := ((seen < space.low.ravel()) | (seen > space.high.ravel())).any(axis=(0, 1))).any():
-        _warn(f"Observation {outside.argmax()} leaves the observation space {space}.")
+        _warn(f"The observation space {space} does not hold {batch.channels.label(int(outside.argmax()))}.")
 
     def has_effect(params: np.ndarray, actions: np.ndarray) -> bool:
         return not np.array_equal(run(params, actions)[:, : -batch.state_size], outputs, equal_nan=True)

@@ -18,6 +18,10 @@ Belief = Any
 """A `scipy.stats` distribution, frozen or new-style, or a number for a known value."""
 
 _LOWEST_LEVEL = 1e-12  # the quantile at zero may be infinite, or outside a discrete support
+_MOST_VALUES = 10_000_000
+_USUAL = 0.05, 0.95  # the quantiles that make a range of an input's distribution
+
+Ranges = Mapping[str, tuple[float, float]]
 
 Resampler = Callable[[int, np.random.Generator], np.ndarray]
 """`resample(n, rng)`, giving parameter sets of shape (parameters, n), as `Prior.sample` does."""
@@ -31,17 +35,24 @@ def around(usual: float) -> Belief:
 class Prior(Mapping[str, Belief]):
     """Independent beliefs by parameter name. Arrays of parameters have one row per name, in order.
 
+    Args:
+        inputs: The range of each known input. Those take the last rows, since the functions read them
+            as parameters, and are drawn from their ranges wherever no data says what they are.
+
     Attributes:
-        names: Every parameter.
+        names: Every row.
         unknown: Those with a distribution.
         unknown_rows: Their rows.
         discrete: Those whose distribution is discrete.
         median: Each parameter's median or known value, shape (parameters,).
     """
 
-    def __init__(self, beliefs: Mapping[str, Belief]) -> None:
+    def __init__(self, beliefs: Mapping[str, Belief], inputs: Ranges | None = None) -> None:
         if not isinstance(beliefs, Mapping):
             raise TypeError(f"A prior is a dict from parameter name to distribution, not {beliefs!r}.")
+        self.inputs = dict(inputs or {})
+        beliefs = {name: belief for name, belief in beliefs.items() if name not in self.inputs}
+        beliefs |= {name: (low + high) / 2 for name, (low, high) in self.inputs.items()}
         check_size("parameters", len(beliefs))
         self.median = np.array([_median(name, belief) for name, belief in beliefs.items()], dtype=float)
         self._beliefs = dict(beliefs)
@@ -63,8 +74,20 @@ class Prior(Mapping[str, Belief]):
         """This prior with some beliefs replaced."""
         if not beliefs:
             return self
-        self.check_names(Prior(beliefs))
-        return Prior({**self, **beliefs})
+        self.check_names(given := Prior(beliefs))
+        usual = given.quantiles(np.tile(_USUAL, (len(given.unknown), 1))).tolist()
+        ranges = {
+            name: (low, high) for name, (low, high) in zip(given, usual, strict=True) if name in self.inputs
+        }
+        return Prior({**self, **beliefs}, self.inputs | ranges)
+
+    def with_inputs(self, low: np.ndarray, high: np.ndarray) -> Prior:
+        """This prior with other ranges for its inputs."""
+        return Prior(self, dict(zip(self.inputs, zip(low.tolist(), high.tolist(), strict=True), strict=True)))
+
+    def by_name(self, rows: Iterable[Any]) -> dict[str, Any]:
+        """Something for each row, under the parameters' names and without the inputs."""
+        return {name: row for name, row in zip(self.names, rows, strict=True) if name not in self.inputs}
 
     def check_names(self, names: Iterable[str]) -> None:
         """Raise if any of `names` is not a parameter."""
@@ -76,6 +99,16 @@ class Prior(Mapping[str, Belief]):
                     f"The simulator has no parameter {name!r}.{hint} Its parameters are: {', '.join(self)}."
                 )
 
+    def support(self, name: str) -> np.ndarray:
+        """A discrete parameter's values in order, less any that are all but impossible."""
+        belief = self[name]
+        listed: Any = getattr(belief, "dist", belief)
+        if hasattr(listed, "xk"):  # from `stats.rv_discrete(values=...)`
+            return listed.xk[listed.pk > 0] + (belief.support()[0] - listed.xk[0]) + 0.0
+        low, high = _quantile_function(belief)(np.array([_LOWEST_LEVEL, 1 - _LOWEST_LEVEL]))
+        check_size(f"values of the discrete parameter {name!r}", high - low + 1, _MOST_VALUES)
+        return np.arange(low, high + 1)
+
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Map points of the unit cube, (unknown, n), to full parameter sets, (parameters, n)."""
         params = np.repeat(self.median[:, None], levels.shape[1], axis=1)
@@ -85,7 +118,12 @@ class Prior(Mapping[str, Belief]):
 
     def sample(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Draw parameter sets, shape (parameters, n)."""
-        return self.quantiles(rng.uniform(_LOWEST_LEVEL, 1.0, (len(self.unknown), n)))
+        return self.vary_inputs(self.quantiles(rng.uniform(_LOWEST_LEVEL, 1.0, (len(self.unknown), n))), rng)
+
+    def vary_inputs(self, params: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Parameter sets, with their inputs drawn anew."""
+        drawn = [rng.uniform(*limits, params.shape[1]) for limits in self.inputs.values()]
+        return np.vstack([params[: -len(drawn)], *drawn]) if drawn else params
 
 
 def _quantile_function(belief: Belief) -> Any:

@@ -3,6 +3,8 @@
 import operator
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -38,17 +40,46 @@ def trial_step(simulator: Simulator) -> Arguments:
 
     Compiled code does not check lengths, so this runs before anything is compiled.
     """
+    return _under_some_params(simulator, partial(_check_step, simulator))
+
+
+def trial_rates(
+    simulator: Simulator, derivative: Callable[..., Any], reward: Callable[..., Any]
+) -> Arguments:
+    """The same for the functions of `Simulator.from_ode`."""
+
+    def check(example: Arguments) -> None:
+        rates = _call("derivative(state, action, params)", derivative, *example[:3])
+        if len(_vector("The rates from `derivative`", rates)) != len(example.state):
+            raise SimulatorError(
+                f"`reset` gives a state of {len(example.state)} numbers, but `derivative` gives {rates!r}."
+            )
+        if not isinstance(paid := _call("reward(state, action, params)", reward, *example[:3]), Real):
+            raise SimulatorError(f"`reward` must return one number, not {paid!r}.")
+
+    return _under_some_params(simulator, check)
+
+
+def _under_some_params(simulator: Simulator, check: Callable[[Arguments], None]) -> Arguments:
+    def under(params: Any) -> Arguments:
+        check(example := _example(simulator, params))
+        return example
+
     try:
-        return _trial(simulator, simulator.params())
+        return under(simulator.params())
     except SimulatorError as error:
         if isinstance(error.__cause__, BREAKDOWNS):  # it may be sound under other parameters
             for values in simulator.prior.sample(DRAWS_TRIED, np.random.default_rng(0)).T:
                 with suppress(SimulatorError):
-                    return _trial(simulator, simulator.params()._make(values.tolist()))
+                    return under(simulator.params()._make(values.tolist()))
+            if simulator.inputs:
+                error.add_note(
+                    "If an input's value is at fault, give a typical one under its name in `prior`."
+                )
         raise
 
 
-def _trial(simulator: Simulator, params: Any) -> Arguments:
+def _example(simulator: Simulator, params: Any) -> Arguments:
     noise = (_DRAW,) * simulator.noise
     highest = action_bounds(simulator.action_space)[1][:, 0].tolist()
     action = int(highest[0]) if isinstance(simulator.action_space, spaces.Discrete) else tuple(highest)
@@ -60,23 +91,25 @@ def _trial(simulator: Simulator, params: Any) -> Arguments:
         raise SimulatorError(f"periodic={simulator.periodic} must index a state of {len(values)} numbers.")
 
     seen = _call("observe(state, params)", simulator.observe, state, params) if simulator.observe else state
-    if np.size(seen) != size(simulator.observation_space):
+    if np.size(seen) != size(space := simulator.channels.measured_space):
         source = "`observe` returns" if simulator.observe else "There is no `observe`, and the state has"
         raise SimulatorError(
             f"{source} {np.size(seen)} numbers, but the observation space has shape "
-            f"{simulator.observation_space.shape}."
+            f"{space.shape}{' once the inputs are left out' * bool(simulator.inputs)}."
         )
+    return Arguments(state, action, params, noise)
 
-    result = _call("step(state, action, params, noise)", simulator.step, state, action, params, noise)
+
+def _check_step(simulator: Simulator, example: Arguments) -> None:
+    result = _call("step(state, action, params, noise)", simulator.step, *example)
     if not isinstance(result, tuple) or len(result) != 3 or np.ndim(result[1]) or np.ndim(result[2]):
         raise SimulatorError(
             f"`step` must return (state, reward, terminated), the last two as scalars, not {result!r}."
         )
-    if len(_vector("The state from `step`", result[0])) != len(values):
+    if len(_vector("The state from `step`", result[0])) != len(example.state):
         raise SimulatorError(
-            f"`reset` gives a state of {len(values)} numbers, but `step` gives {result[0]!r}."
+            f"`reset` gives a state of {len(example.state)} numbers, but `step` gives {result[0]!r}."
         )
-    return Arguments(state, action, params, noise)
 
 
 def _call(signature: str, function: Callable[..., Any], *args: Any) -> Any:

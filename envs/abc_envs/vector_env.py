@@ -10,7 +10,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
-from abc_envs.env import Renderer, choose_params, env_metadata, sensed_space
+from abc_envs.env import Renderer, choose_params, env_metadata, input_schedules, sensed_space, sensor_spread
 from abc_envs.prior import Resampler
 from abc_envs.simulator import Simulator
 from abc_envs.spaces import size
@@ -37,25 +37,28 @@ class SimulatorVectorEnv(VectorEnv):
         resample: bool | Resampler = False,
         sensor_noise: float | np.ndarray = 0.0,
         render_mode: str | None = None,
-        **params: float,
+        **params: Any,
     ) -> None:
         from abc_envs.compiled import Batch  # only vector envs need Numba
 
         self.num_envs, self.render_mode = num_envs, render_mode
         self.metadata = {**env_metadata(draw), "autoreset_mode": AutoresetMode.NEXT_STEP}
-        self.single_observation_space = sensed_space(simulator, sensor_noise)
+        self._sensor_noise = sensor_spread(simulator, sensor_noise)
+        noisy = self._sensor_noise is not None
+        self.single_observation_space = sensed_space(simulator.observation_space, noisy)
         self.single_action_space = copy(simulator.action_space)
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
         self._batch, self._draw = Batch(simulator), draw
         self._limit = max_episode_steps or np.iinfo(np.int32).max
-        self._sensor_noise = sensor_noise if np.any(sensor_noise) else None
-        self._sensor_errors = np.zeros((num_envs, *self.single_observation_space.shape))
+        self._sensor_errors = np.zeros((num_envs, *simulator.channels.box.shape))
+        self._schedules = input_schedules(simulator, params)
         self._resample = simulator.prior.sample if resample is True else resample
         self._chosen = choose_params(simulator, defaults or {}, prior_seed, params)
         self._redrawn_rows = np.flatnonzero([name not in params for name in simulator.prior])
-        self.params = np.repeat(np.array(self._chosen)[:, None], num_envs if resample else 1, axis=1)
+        columns = num_envs if resample or self._schedules else 1
+        self.params = np.repeat(np.array(self._chosen)[:, None], columns, axis=1)
         self.states = np.zeros((self._batch.state_size, num_envs))
         self._steps = np.zeros(num_envs, dtype=np.int32)
         self._finished = np.arange(0)
@@ -81,6 +84,7 @@ class SimulatorVectorEnv(VectorEnv):
         noise = self._noise(self.num_envs) if self._batch.noisy_steps else None
         self.states, rewards, terminated = self._batch.step(self.states, columns, self.params, noise)
         self._steps += 1
+        self._follow_schedules()
         if len(finished := self._finished):
             self._restart(finished)
             rewards[finished], terminated[finished] = 0.0, False
@@ -123,21 +127,27 @@ class SimulatorVectorEnv(VectorEnv):
     def _noise(self, n: int) -> np.ndarray:
         return self._normals.take(self._batch.noise_size, n)
 
+    def _follow_schedules(self) -> None:
+        for name, values in self._schedules.items():
+            self.params[self._chosen._fields.index(name)] = values.take(self._steps, mode="clip")
+
     def _restart(self, envs: np.ndarray) -> None:
-        params = self.params
+        self._steps[envs] = 0
+        self._follow_schedules()
         if self._resample:
             rows = self._redrawn_rows
             self.params[np.ix_(rows, envs)] = self._resample(len(envs), self.np_random)[rows]
-            params = self.params[:, envs]
+        params = self.params if self.params.shape[1] == 1 else self.params[:, envs]
         self.states[:, envs] = self._batch.reset(params, self._noise(len(envs)))
-        self._steps[envs] = 0
 
-    def _observe(self, fresh: np.ndarray | slice = slice(None)) -> np.ndarray:
+    def _observe(self, fresh: np.ndarray | slice = slice(None)) -> Any:
         """Envs that are not `fresh` keep their last sensor error."""
-        space: Any = self.observation_space
-        seen = self._batch.observe(self.states, self.params).T.astype(space.dtype).reshape(space.shape)
+        channels, errors = self._batch.channels, self._sensor_errors
+        seen: Any = self._batch.observe(self.states, self.params)
+        if channels.inputs:
+            seen = channels.join(seen, self.params[-len(channels.inputs) :])
+        seen = seen.T.astype(channels.box.dtype).reshape(errors.shape)
         if self._sensor_noise is not None:
-            errors = self._sensor_errors
             errors[fresh] = self._sensor_noise * self.np_random.standard_normal(errors[fresh].shape)
             seen += errors
-        return seen
+        return channels.layout.nest(seen) if channels.layout else seen

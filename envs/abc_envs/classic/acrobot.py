@@ -86,6 +86,8 @@ SIMULATOR = Simulator(
         "MAX_VEL_2": 9 * math.pi,
     },
     observation_space=spaces.Box(-_HIGH, _HIGH),
+    observation_names=("cos_theta1", "sin_theta1", "cos_theta2", "sin_theta2", "theta1_dot", "theta2_dot"),
+    action_names=("torque",),
     action_space=spaces.Discrete(3),
     noise=4,
     periodic=[0, 1],

@@ -56,6 +56,8 @@ SIMULATOR = Simulator(
         "theta_threshold_radians": math.radians(12),
     },
     observation_space=spaces.Box(-_HIGH, _HIGH),
+    observation_names=("x", "x_dot", "theta", "theta_dot"),
+    action_names=("push",),
     action_space=spaces.Discrete(2),
     noise=4,
 )

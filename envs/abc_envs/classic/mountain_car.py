@@ -46,6 +46,8 @@ DISCRETE = Simulator(
     reset,
     prior={"force": around(0.001), "gravity": around(0.0025), "goal_position": 0.5, **_LIMITS},
     observation_space=_SPACE,
+    observation_names=("position", "velocity"),
+    action_names=("push",),
     action_space=spaces.Discrete(3),
     noise=1,
 )
@@ -55,6 +57,8 @@ CONTINUOUS = Simulator(
     reset,
     prior={"power": around(0.0015), "goal_position": 0.45, "min_action": -1, "max_action": 1, **_LIMITS},
     observation_space=_SPACE,
+    observation_names=("position", "velocity"),
+    action_names=("push",),
     action_space=spaces.Box(-1.0, 1.0, (1,)),
     noise=1,
 )

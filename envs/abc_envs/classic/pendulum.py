@@ -45,6 +45,8 @@ SIMULATOR = Simulator(
         "max_torque": 2,
     },
     observation_space=spaces.Box(-_HIGH, _HIGH),
+    observation_names=("cos_theta", "sin_theta", "theta_dot"),
+    action_names=("torque",),
     action_space=spaces.Box(-2.0, 2.0, (1,)),
     noise=2,
     periodic=[0],

@@ -59,7 +59,8 @@ class Batch:
         self.simulator = simulator
         self.threads = threads or numba.config.NUMBA_NUM_THREADS
         self._example = trial_step(simulator)
-        self.observation_space, self.action_space = simulator.observation_space, simulator.action_space
+        self.channels = simulator.channels
+        self.observation_space, self.action_space = self.channels.measured_space, simulator.action_space
         self.state_size, self.noise_size = len(self._example.state), simulator.noise
         self.noisy_steps = self.noise_size > 0 and _uses_fourth_argument(simulator.step)
         self.periodic = simulator.periodic
@@ -72,7 +73,8 @@ class Batch:
         templates = [kernels.advance, kernels.reset] + [kernels.observe] * (not self.observes_state)
         self._kernels = {t: self.kernel(t, kernels.SIGNATURES[t]) for t in templates}
         self.compiled = not any(isinstance(kernel, FunctionType) for kernel in self._kernels.values())
-        operations = _STEP_OVERHEAD + self.state_size**2
+        work = simulator.integrator.work if simulator.integrator else 1.0
+        operations = work * (_STEP_OVERHEAD + self.state_size**2)
         self.step_cost = _OPERATION_COST * operations if self.compiled else PYTHON_STEP_COST
         self._check_behaviour()
 

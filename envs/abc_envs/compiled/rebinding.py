@@ -19,6 +19,8 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False}
 class Rebinder:
     """Makes Numba functions that inline a function and its helpers. The originals are left as they are.
 
+    A function whose attribute `inlined` is False is only called, which compiles faster.
+
     Args:
         tag: A fingerprint for the copies' symbols, which must differ between kernels loaded from disk.
         stand_ins: What replaces what in compiled code.
@@ -55,7 +57,8 @@ class Rebinder:
         copy.__kwdefaults__ = function.__kwdefaults__
         copy.__qualname__ = f"{function.__name__}_{len(self._done)}_{self._tag}"
         # Noted before its helpers are copied, since they may call it back.
-        compiled = self._done[function] = njit(forceinline=True, boundscheck=True, **OPTIONS)(copy)
+        inlined = getattr(function, "inlined", True)
+        compiled = self._done[function] = njit(forceinline=inlined, boundscheck=True, **OPTIONS)(copy)
 
         names = names_in(function.__code__)
         scope.update(self._rebind_all(members(function.__globals__, names), names))

@@ -86,6 +86,8 @@ SIMULATOR = Simulator(
     reset,
     prior=scaled(DEFAULTS),
     observation_space=observations_between(*BOX),
+    observation_names=("theta1", "theta2", "theta1_dot", "theta2_dot"),
+    action_names=("torque",),
     action_space=spaces.Discrete(3),
     noise=4,
 )

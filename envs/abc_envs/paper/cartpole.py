@@ -44,6 +44,8 @@ SIMULATOR = Simulator(
     reset,
     prior=scaled(DEFAULTS),
     observation_space=observations_between((-4.8, -12.0, -0.8, -24.0), (4.8, 12.0, 0.8, 24.0)),
+    observation_names=("x", "x_dot", "theta", "theta_dot"),
+    action_names=("push",),
     action_space=spaces.Discrete(3),
     noise=2,
 )

@@ -53,6 +53,8 @@ SIMULATOR = Simulator(
     | scaled({name: DEFAULTS[name] for name in ("force", "gravity")}, 0.1, 10.1)
     | scaled({"action_noise": DEFAULTS["action_noise"]}, 0.0, 1.0),
     observation_space=observations_between((WALL, -0.105), (GOAL, 0.105)),
+    observation_names=("position", "velocity"),
+    action_names=("push",),
     action_space=spaces.Discrete(3),
     noise=2,
 )

@@ -60,6 +60,8 @@ SIMULATOR = Simulator(
     reset,
     prior=scaled(DEFAULTS),
     observation_space=observations_between((-2 * math.pi, -40.0), (2 * math.pi, 40.0)),
+    observation_names=("theta", "theta_dot"),
+    action_names=("push",),
     action_space=spaces.Discrete(3),
     noise=2,
 )

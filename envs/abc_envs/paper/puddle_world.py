@@ -52,6 +52,8 @@ SIMULATOR = Simulator(
     reset,
     prior=scaled(DEFAULTS),
     observation_space=observations_between((0.0, 0.0), (1.5, 1.5)),
+    observation_names=("x", "y"),
+    action_names=("move",),
     action_space=spaces.Discrete(4),
     noise=2,
 )

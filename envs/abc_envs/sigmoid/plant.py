@@ -85,6 +85,8 @@ class Plant:
             observe=_observe,
             prior={name: around(1.0) if name == "gain" else anywhere for name in self.true_params},
             observation_space=unit_box(seen),
+            observation_names=[f"o{i}" for i in range(seen)],
+            action_names=[f"a{i}" for i in range(self.action_size)],
             action_space=unit_box(self.action_size),
             noise=len(self.mu),
         )
