@@ -5,8 +5,9 @@ SB3 imports torch, so it is imported only where an env is involved.
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import wraps
 from numbers import Real
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
@@ -17,7 +18,8 @@ from numpy.typing import ArrayLike
 
 from abc_agents.archive import File, LoadError, damage_reported, read_archive, write_archive
 from abc_agents.own_loop import Advice, OpenEpisode, checked_observation, checked_step, same_observation
-from abc_agents.real_env import RealEnv, Step, Task, same_actions, what_is_not_finite
+from abc_agents.readings import Reader
+from abc_agents.real_env import RealEnv, Step, Task, same_actions
 from abc_agents.reporting import Reporter, one_callback
 from abc_agents.simulation.policy import State
 from abc_agents.storage import Tree
@@ -36,7 +38,11 @@ if TYPE_CHECKING:
     from stable_baselines3.common.type_aliases import MaybeCallback
     from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
+    from abc_envs.channels import Channels
+
     Env = gym.Env | VecEnv | str
+
+Observation = ArrayLike | Mapping[str, Any]
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 
@@ -81,6 +87,7 @@ class Agent(ABC):
         # `predict` runs in the middle of training, so it has a random stream of its own.
         self._rng, self._predict_rng = np.random.default_rng(seed).spawn(2)
         self._real: RealEnv | None = None
+        self._own_reader: Reader | None = None
         self._learning = False
         # The user's own loop: its episode, the best policy's last advice, and the updates since that.
         self._episode: OpenEpisode | None = None
@@ -151,10 +158,10 @@ class Agent(ABC):
         """The loop of `act` and `update`, in their batched forms."""
         callback.on_rollout_start()
         while self.num_timesteps < goal:
-            if True in real.starts.tolist() and not np.isfinite(real.observations).all():
+            if True in real.starts.tolist() and (fault := self._reader.fault(real.observations)):
                 raise ValueError(
-                    f"The reset before real step {self.num_timesteps + 1} gave {real.observations}. "
-                    "The agent needs finite values; earlier steps are kept."
+                    f"The reset before real step {self.num_timesteps + 1} gave {fault}. "
+                    "Earlier steps are kept."
                 )
             result = real.step(self._act(real.observations, real.starts))
             self._record_steps(real)
@@ -177,20 +184,21 @@ class Agent(ABC):
         for env in list(real.unrecorded):
             step = real.unrecorded.pop(env)
             self.num_timesteps += 1
-            if what := what_is_not_finite(step):
+            unpaid = None if math.isfinite(step.reward) else f"the reward {step.reward}, which is not finite"
+            if what := unpaid or self._reader.fault(step.next_observation):
                 fault = f"Real step {self.num_timesteps} gave {what}."
             else:
                 self._update(env, step)
         if fault:
-            raise ValueError(f"{fault} The agent needs finite values; earlier steps are kept.")
+            raise ValueError(f"{fault} Earlier steps are kept.")
 
-    def act(self, observation: ArrayLike, *, explore: bool = True) -> np.ndarray:
+    def act(self, observation: Observation, *, explore: bool = True) -> np.ndarray:
         """The action for one system in your own loop. Tell `update` what came of it.
 
         Args:
             explore: Choose as `learn` does. Otherwise play the best policy, whose memory the agent keeps.
         """
-        seen = checked_observation("observation", observation, self.observation_space)
+        seen = checked_observation("observation", observation, self._reader)
         if explore:
             episode = self._enter(seen)
             if (action := episode.chosen) is None:  # asking twice is not another step
@@ -210,10 +218,10 @@ class Agent(ABC):
 
     def update(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         action: ArrayLike,
         reward: float | None,
-        next_observation: ArrayLike,
+        next_observation: Observation,
         terminated: bool = False,
         truncated: bool = False,
     ) -> None:
@@ -228,7 +236,7 @@ class Agent(ABC):
         if reward is None and self.needs_rewards:
             raise ValueError(f"{type(self).__name__} learns from rewards alone, so `reward` cannot be None.")
         step = checked_step(
-            self.observation_space,
+            self._reader,
             self.action_space,
             observation,
             action,
@@ -264,7 +272,7 @@ class Agent(ABC):
 
     def predict(
         self,
-        observation: ArrayLike,
+        observation: Observation,
         state: State = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = False,
@@ -272,7 +280,7 @@ class Agent(ABC):
         """Choose an action, as in SB3. Nothing is learned.
 
         Args:
-            observation: One observation, or a batch of them.
+            observation: One observation, or a batch of them. NaN is a missing reading.
             state: What the last call returned. It matters where one observation does not tell all.
             episode_start: For each env, whether to forget `state`.
             deterministic: Play the best policy for the posterior rather than one drawn from it.
@@ -280,8 +288,7 @@ class Agent(ABC):
         Returns:
             The action, batched if the observation was, and the state to pass next time.
         """
-        shape = self.observation_space.shape
-        batch = np.asarray(observation)
+        shape, batch = self._reader.space.shape, self._reader.array(observation)
         single = batch.shape == shape
         if single:
             batch = batch[None]
@@ -289,8 +296,8 @@ class Agent(ABC):
             raise ValueError(
                 f"An observation has shape {shape}, and a batch (n, *{shape}), not {batch.shape}."
             )
-        if not np.isfinite(batch).all():
-            raise ValueError(f"The observation {batch} is not finite.")
+        if fault := self._reader.fault(batch):
+            raise ValueError(f"The observation has {fault}.")
         starts = np.full(len(batch), state is None)
         if episode_start is not None:
             starts |= np.asarray(episode_start, dtype=bool).ravel()
@@ -358,14 +365,14 @@ class Agent(ABC):
         """Use another env with the same spaces. The next `learn` always resets it."""
         real = RealEnv(env)
         if self.task is not None:
-            if (new := real.task.observation_space).shape != self.observation_space.shape:
+            if not self._reads(new := real.task.observation_space):
                 raise ValueError(f"Observation spaces do not match: {new} != {self.observation_space}")
             if not same_actions(real.task.action_space, self.action_space):
                 raise ValueError(
                     f"Action spaces do not match: {real.task.action_space} != {self.action_space}"
                 )
         self._adopt(real.task)
-        self._real = real
+        self._real, real.layout = real, self._reader.layout
         if self.seed is not None:
             real.vec_env.seed(int(self._rng.integers(2**31)))
 
@@ -407,7 +414,23 @@ class Agent(ABC):
 
     def _adopt(self, task: Task) -> None:
         self._bind(task)
-        self.task = task
+        self.task, self._own_reader = task, None
+
+    @property
+    def _reader(self) -> Reader:
+        if self._own_reader is None:
+            self._own_reader = Reader(self.observation_space, self._channels())
+        return self._own_reader
+
+    def _reads(self, space: Any) -> bool:
+        """Whether it can take the place of the observation space."""
+        old, new = self._reader, Reader(space, self._channels())
+        keys_agree = not (old.layout and new.layout) or old.layout.names == new.layout.names
+        return keys_agree and new.space.shape == old.space.shape
+
+    def _channels(self) -> Channels | None:
+        """Those of the agent's simulator, if it reads observations in that one's terms."""
+        return None
 
     def _known_task(self) -> Task:
         if self.task is None:

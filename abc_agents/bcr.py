@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any
 
@@ -24,7 +25,9 @@ from abc_agents.bandit.sigmoid_pool import SigmoidPolicies
 from abc_agents.bandit.summary import Summary, summarise
 from abc_agents.bandit.user_pool import Candidate, UserPool, list_policies
 from abc_agents.own_loop import Advice, OpenEpisode, same_action
+from abc_agents.readings import LastReadings, Reader
 from abc_agents.real_env import Step, Task
+from abc_agents.simulation.held_inputs import with_held_inputs
 from abc_agents.simulation.model import build_model
 from abc_agents.simulation.policy import State
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
@@ -34,6 +37,7 @@ from abc_agents.storage.pulls import read_pool, read_pulls, write_pool, write_pu
 from abc_agents.thompson import ABCThompson
 from abc_envs import Simulator
 from abc_envs.black_box import EnvSimulator
+from abc_envs.layout import find
 from abc_envs.prior import Belief
 
 if TYPE_CHECKING:
@@ -95,6 +99,7 @@ class BCRActorCritic(Agent):
         self._temperature = None if temperature == "auto" else float(temperature)
         self._simulator, self._prior = simulator, prior
         self._best: int | None = None
+        self._trained_on, self._asked = LastReadings(), LastReadings()
         self._saved_pool: Pool | None = None
         if env is not None:
             self.set_env(env)
@@ -145,7 +150,7 @@ class BCRActorCritic(Agent):
         if self._simulator is not None:
             self._simulation(task)  # to refuse a mismatch at once
         if self.task is None:
-            self._pool = self._build_pool(task.observation_space, task.action_space)
+            self._pool = self._build_pool(Reader(task.observation_space), task.action_space)
             length = {"auto": 1, "episode": EPISODE}.get(str(self.pull), self.pull)
             critic = Critic(Scores.empty(len(self._pool)), self.critic)
             self._player = Player(critic, int(length), Pacing() if self.pull == "auto" else None)
@@ -153,14 +158,14 @@ class BCRActorCritic(Agent):
         if self._player.pacing and task.step_limit:
             self._player.pacing.horizon = task.step_limit
 
-    def _build_pool(self, observation_space: Any, action_space: Any) -> Pool:
+    def _build_pool(self, reader: Reader, action_space: Any) -> Pool:
         if self._saved_pool is not None:
             return self._saved_pool
         if self.policies is None:
-            return LinearPool.build(observation_space, action_space)
+            return LinearPool.build(reader.space, action_space)
         if isinstance(self.policies, SigmoidPolicies):
-            return self.policies.build(observation_space, action_space, self._rng)
-        return UserPool(self.policies, observation_space, action_space)
+            return self.policies.build(reader.space, action_space, self._rng)
+        return UserPool(self.policies, reader.space, action_space, reader.layout)
 
     def _simulation(self, task: Task) -> tuple[Problem, Draw]:
         """The model to rehearse on, and where its parameters come from."""
@@ -180,9 +185,10 @@ class BCRActorCritic(Agent):
         if isinstance(self._simulator, ABCThompson):
             _ = self._simulator.posterior  # first, as a new posterior takes up edits to the simulator
         problem, draw = self._simulation(self._known_task())
-        self._player.inform(
-            rehearse(self._pool, problem.model, draw, step_limit or DEFAULT_HORIZON, self._rng)
-        )
+        layout, names = self._reader.layout, problem.model.channels.names
+        order = find(layout.names, names, "observation name") if layout else slice(None)
+        model, horizon = with_held_inputs(problem).model, step_limit or DEFAULT_HORIZON
+        self._player.inform(rehearse(self._pool, model, order, draw, horizon, self._rng))
         if step_limit:
             self._simulator = self._prior = None
 
@@ -194,7 +200,9 @@ class BCRActorCritic(Agent):
 
     def _act(self, observations: np.ndarray, starts: np.ndarray) -> np.ndarray:
         self._best = None
-        return self._player.act(self._pool, observations, starts, self._temperature, self._rng)
+        return self._player.act(
+            self._pool, self._trained_on.fill(observations), starts, self._temperature, self._rng
+        )
 
     def _update(self, env: int, step: Step) -> None:
         self._best = None
@@ -242,7 +250,9 @@ class BCRActorCritic(Agent):
         else:
             state, missed, start = None, [step.observation for step in episode.recent], True
         for observation in *missed, episode.observation:
-            actions, state = self._pool.act(lever, observation[None], state, np.array([start]))
+            actions, state = self._pool.act(
+                lever, self._asked.fill(observation[None]), state, np.array([start])
+            )
             start = False
         return Advice(episode.observation, actions[0], lever, state)
 
@@ -260,7 +270,7 @@ class BCRActorCritic(Agent):
         self, observations: np.ndarray, state: State, starts: np.ndarray | None, deterministic: bool
     ) -> tuple[np.ndarray, State]:
         starts = np.ones(len(observations), dtype=bool) if starts is None else starts
-        return self._pool.act(self.best_policy, observations, state, starts)
+        return self._pool.act(self.best_policy, self._asked.fill(observations), state, starts)
 
     def _log_values(self) -> dict[str, Any]:
         scores, best = self._player.critic.scores, self.best_policy
@@ -304,7 +314,9 @@ class BCRActorCritic(Agent):
             raise LoadError("The agent was saved with a generated pool, which `policies` cannot replace.")
         if content["pull"] != self.pull:
             raise LoadError(f"The agent's scores are for pull={content['pull']!r}, so that cannot change.")
-        self._saved_pool = read_pool(saved, task)
+        self._saved_pool = read_pool(
+            saved, replace(task, observation_space=Reader(task.observation_space).space)
+        )
 
     def _read(self, content: Tree, cache: Tree) -> None:
         if self.task is None:

@@ -13,6 +13,7 @@ from abc_agents.inference import SAMPLERS, STATISTICS, SyntheticLikelihood
 from abc_agents.real_env import Task
 from abc_agents.simulation.problem import Problem
 from abc_envs import MODELS
+from abc_envs.layout import Layout
 from abc_envs.spaces import action_bounds
 
 # The simulator speaks in the env's own units, and these would change them in ways that it cannot follow.
@@ -58,7 +59,7 @@ def id_and_limit(choice: Any) -> tuple[str | None, int | None]:
 
 def check_runs(problem: Problem) -> None:
     """Play the simulator now, so that one that gives only NaN fails before a real step is spent."""
-    if problem.model.rewindable:
+    if problem.model.rewindable and not problem.prior.inputs:  # which may be far from their real values
         _ = problem.survey
 
 
@@ -73,8 +74,14 @@ def check_match(task: Task, problem: Problem, bundled: bool) -> None:
     hint = f" A wrapper may have changed it: the env has {', '.join(task.wrappers)}." if task.wrappers else ""
     real: Any
     model: Any
-    real, model = task.observation_space, problem.model.observation_space
-    if not isinstance(real, spaces.Box) or real.shape != model.shape:
+    real, model = task.observation_space, (channels := problem.model.channels).box
+    if isinstance(real, spaces.Dict):
+        if not channels.names:
+            raise ValueError(
+                "The env's observations are a Dict, so the simulator needs `observation_names`: its keys."
+            )
+        Layout(real, channels.names)  # which names any that is missing
+    elif not isinstance(real, spaces.Box) or real.shape != model.shape:
         raise ValueError(f"The env's observation space is {real}, but the simulator's is {model}.{hint}")
     real, model = task.action_space, problem.model.action_space
     if (
@@ -97,9 +104,7 @@ def named(kind: str, choice: Any, options: Mapping[str, Any]) -> Any:
 def choose_sampler(choice: Any, statistic: Any, problem: Problem | None) -> Inference:
     """The sampler, with the statistic in it. "auto" is the synthetic likelihood wherever that applies."""
     statistic = named("statistic", statistic, {"auto": lambda: None, **STATISTICS})
-    whole_episodes = statistic is not None or (
-        problem and (problem.prior.discrete or not problem.model.rewindable)
-    )
+    whole_episodes = statistic is not None or (problem and not problem.model.rewindable)
     automatic = SAMPLERS["smc" if whole_episodes else "synthetic"]
     sampler = named("sampler", choice, {"auto": automatic, **SAMPLERS})
     if isinstance(sampler, Sampler):

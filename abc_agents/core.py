@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from abc_agents.inference.history import History
     from abc_agents.inference.particles import Particles
     from abc_agents.simulation.problem import Problem
+    from abc_envs.channels import Channels
     from abc_envs.spaces import ActionSpace
 
 Memory = tuple[np.ndarray, ...]
@@ -33,6 +34,7 @@ class Model(Protocol):
     """A simulator run on many particles at once. The same arguments always give the same result.
 
     Attributes:
+        channels: Their names, and which are known inputs. `observation_space` is that of the others.
         state_size: Rows in a state.
         noise_size: Rows in `noise`, which holds standard-normal draws.
         noisy_steps: Whether steps may depend on `noise`, as resets do.
@@ -45,6 +47,7 @@ class Model(Protocol):
     """
 
     simulator: Any
+    channels: Channels
     observation_space: spaces.Box
     action_space: ActionSpace
     state_size: int
@@ -155,6 +158,10 @@ class Draws(NamedTuple):
 
     points: np.ndarray  # (dimension, n)
     weights: np.ndarray  # (n,), summing to 1
+
+
+class UnsettledDraws(Draws):
+    """Draws that failed the sampler's own diagnostics. The user is told."""
 
 
 @runtime_checkable

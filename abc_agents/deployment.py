@@ -57,6 +57,7 @@ class Deployment:
                 with showing_progress("Planning"):
                     policy = self.planner.plan(self.problem, params, np.random.default_rng(self.seed))
             self.plans[kind] = params, policy if policy.frozen else None
+            problem = self.problem.read_by(self.particles.gauges)
             noise = self.particles.sensor_noise, self.particles.state_noise
-            self._controllers[kind] = Controller(self.problem, policy, params, *noise, seed=self.seed)
+            self._controllers[kind] = Controller(problem, policy, params, *noise, seed=self.seed)
         return self._controllers[kind]

@@ -150,7 +150,9 @@ class Explorer:
             if self.frozen:
                 policy = freeze(self.problem, policy, params, rng)
         noise = particles.sensor_noise, particles.state_noise
-        self._latest = Controller(self.problem, policy, params, *noise, watchful=not self.frozen)
+        self._latest = Controller(
+            self.problem.read_by(particles.gauges), policy, params, *noise, watchful=not self.frozen
+        )
         return self._latest
 
 

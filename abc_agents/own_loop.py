@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from abc_agents.readings import Reader
 from abc_agents.real_env import Step
 from abc_agents.simulation.policy import State
 
@@ -76,7 +77,7 @@ def same_observation(first: np.ndarray, second: np.ndarray) -> bool:
     if first.dtype != second.dtype:
         coarser = min(first.dtype, second.dtype, key=lambda dtype: dtype.itemsize)
         first, second = first.astype(coarser), second.astype(coarser)
-    return np.array_equal(first, second)
+    return np.array_equal(first, second, equal_nan=True)
 
 
 def same_action(applied: np.ndarray, advised: np.ndarray | None) -> bool:
@@ -84,21 +85,24 @@ def same_action(applied: np.ndarray, advised: np.ndarray | None) -> bool:
     return advised is not None and bool((np.abs(applied - advised) <= _ROUNDING * np.abs(advised)).all())
 
 
-def checked_observation(name: str, value: ArrayLike, space: Any) -> np.ndarray:
+def checked_observation(name: str, value: Any, reader: Reader) -> np.ndarray:
     """A copy of one observation. Readings may lie outside a Box, as noisy ones do."""
-    values = _numbers(name, value, space)
-    if not isinstance(space, spaces.Box):
-        return _member(name, values, space)
-    return values.astype(np.float32) if getattr(value, "dtype", None) == np.float32 else values
+    value = reader.array(value)
+    values = _shaped(name, value, reader.space)
+    if fault := reader.fault(values):
+        raise ValueError(f"The {name} has {fault}. Leave this step out: earlier steps are kept.")
+    if not isinstance(reader.space, spaces.Box):
+        return _member(name, values, reader.space)
+    return values.astype(np.float32) if value.dtype == np.float32 else values
 
 
 def checked_step(
-    observation_space: Any,
+    reader: Reader,
     action_space: Any,
-    observation: ArrayLike,
+    observation: Any,
     action: ArrayLike,
     reward: float | None,
-    next_observation: ArrayLike,
+    next_observation: Any,
     *endings: bool,
 ) -> Step:
     """A copy of the arguments of `update`. A missing reward becomes NaN."""
@@ -106,16 +110,22 @@ def checked_step(
         raise TypeError(f"`terminated` and `truncated` must each be True or False, not {endings}.")
     terminated, truncated = map(bool, endings)
     return Step(
-        checked_observation("observation", observation, observation_space),
+        checked_observation("observation", observation, reader),
         _member("action", _numbers("action", action, action_space), action_space),
         np.nan if reward is None else _numbers("reward", reward, None).item(),
-        checked_observation("next observation", next_observation, observation_space),
+        checked_observation("next observation", next_observation, reader),
         terminated,
         truncated and not terminated,
     )
 
 
 def _numbers(name: str, value: Any, space: Any) -> np.ndarray:
+    if not np.isfinite(values := _shaped(name, value, space)).all():
+        raise ValueError(f"The {name} {value} is not finite. Leave this step out: earlier steps are kept.")
+    return values
+
+
+def _shaped(name: str, value: Any, space: Any) -> np.ndarray:
     shape = () if space is None else space.shape
     try:
         values = np.array(value, dtype=float)
@@ -125,8 +135,6 @@ def _numbers(name: str, value: Any, space: Any) -> np.ndarray:
         raise ValueError(
             f"The {name} must have shape {shape}, not {values.shape}. `act` and `update` are for one system."
         )
-    if not np.isfinite(values).all():
-        raise ValueError(f"The {name} {value} is not finite. Leave this step out: earlier steps are kept.")
     return values.reshape(shape)
 
 

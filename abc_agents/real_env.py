@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
@@ -12,6 +11,8 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
+
+from abc_envs.layout import Layout
 
 _BOOKKEEPERS = "Monitor", "TimeLimit", "OrderEnforcing", "PassiveEnvChecker"
 _ARRAY_SPACES = spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary
@@ -53,6 +54,7 @@ class RealEnv:
         given: What the user passed.
         vec_env: That as a VecEnv.
         normaliser: Its VecNormalize, if it has one. Steps hold the rewards from before that.
+        layout: What flattens Dict observations. The agent sets it.
         observations: The current ones, shape (envs, *observation shape), or None before a reset.
         starts: Which envs are at the start of an episode.
         unrecorded: The latest step of each env, by index, until the agent takes it.
@@ -67,8 +69,11 @@ class RealEnv:
         env = gym.make(env) if isinstance(env, str) else env
         if not isinstance(env, gym.Env | VecEnv):
             raise TypeError(_why_not_an_env(env))
-        for space in env.observation_space, env.action_space:
-            if not isinstance(space, _ARRAY_SPACES):
+        for space, kinds in (
+            (env.observation_space, (*_ARRAY_SPACES, spaces.Dict)),
+            (env.action_space, _ARRAY_SPACES),
+        ):
+            if not isinstance(space, kinds):
                 raise TypeError(
                     f"The space {space} is not supported. For observations, wrap the env in "
                     "gymnasium.wrappers.FlattenObservation."
@@ -92,6 +97,7 @@ class RealEnv:
         ]
         self.normaliser = unwrap_vec_normalize(self.vec_env)
         self.task = _task(env, spec, layers[:-1] + _wrappers_of(local_envs[0] if local_envs else None))
+        self.layout: Layout | None = None
         self.observations: Any = None
         self.starts = np.ones(self.vec_env.num_envs, dtype=bool)
         self.unrecorded: dict[int, Step] = {}
@@ -99,7 +105,7 @@ class RealEnv:
 
     def reset(self) -> None:
         """Start a new episode in every env."""
-        self.observations = self.vec_env.reset()
+        self.observations = self._flat(self.vec_env.reset())
         self.starts = np.ones_like(self.starts)
 
     def step(self, actions: np.ndarray) -> dict[str, Any]:
@@ -107,14 +113,20 @@ class RealEnv:
         before, self.observations = self.observations, None  # if this fails, the next `learn` resets
         self._pending = before, actions
         after, rewards, dones, infos = self._witnessed_step(actions)
+        flat = self._flat(after)
         paid = self.normaliser.get_original_reward() if self.normaliser else rewards
         for i, info in enumerate(infos):
             if i not in self.unrecorded:
-                last = info["terminal_observation"] if dones[i] else after[i]
+                last = info["terminal_observation"] if dones[i] else flat[i]
                 truncated = bool(dones[i] and info.get("TimeLimit.truncated", False))
                 self._hold(i, last, paid[i], dones[i] and not truncated, truncated)
-        self.observations, self.starts = after, dones
+        self.observations, self.starts = flat, dones
         return {"actions": actions, "new_obs": after, "rewards": rewards, "dones": dones, "infos": infos}
+
+    def _flat(self, observations: Any) -> Any:
+        return (
+            self.layout.flatten(observations).reshape(len(self.starts), -1) if self.layout else observations
+        )
 
     def _witnessed_step(self, actions: np.ndarray) -> Any:
         """A DummyVecEnv steps its envs through witnesses, for this one call. No callback ever meets them."""
@@ -131,6 +143,9 @@ class RealEnv:
 
     def _hold(self, i: int, observation: Any, reward: Any, terminated: Any, truncated: Any) -> None:
         before, actions = self._pending
+        if self.layout and not isinstance(observation, np.ndarray):
+            # At the precision at which a VecEnv would hand it over, so that the next step follows on.
+            observation = self.layout.flatten(self.layout.nest(self.layout.flatten(observation)))
         observation = np.array(observation, dtype=before.dtype).reshape(before.shape[1:])
         reward = reward if type(reward) is float else np.asarray(reward, dtype=float).item()
         self.unrecorded[i] = Step(
@@ -181,15 +196,6 @@ def same_actions(first: spaces.Space, second: spaces.Space) -> bool:
     if isinstance(first, spaces.Discrete) and isinstance(second, spaces.Discrete):
         return bool(first.n == second.n and first.start == second.start)
     return first == second
-
-
-def what_is_not_finite(step: Step) -> str | None:
-    """Name the part of a step that holds NaN or infinity, if any does."""
-    if not math.isfinite(step.reward):
-        return f"the reward {step.reward}"
-    if not np.isfinite(step.next_observation).all():
-        return f"the observation {step.next_observation}"
-    return None
 
 
 def _why_not_an_env(env: Any) -> str:

@@ -18,14 +18,17 @@ from abc_agents.agent import Agent
 from abc_agents.core import Inference, Planner, Sampler
 from abc_agents.deployment import Deployment
 from abc_agents.exploration import Explorer, Run
-from abc_agents.inference.abc.policies import check_policies
+from abc_agents.inference.abc.policies import check_complete, check_policies
 from abc_agents.inference.abc.statistics import Statistic
-from abc_agents.inference.history import Episode, History
+from abc_agents.inference.forecasts import Forecast
+from abc_agents.inference.history import Episode, History, inputs_seen, split_inputs
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.posterior import Posterior, PosteriorWarning
 from abc_agents.inference.recordings import read_episodes
+from abc_agents.inference.recordings.log import pandas_index
 from abc_agents.own_loop import Advice, OpenEpisode, same_action
 from abc_agents.planning import PLANNERS
+from abc_agents.planning.holding import HoldingInputs
 from abc_agents.real_env import Step, Task
 from abc_agents.simulation.controller import Controller
 from abc_agents.simulation.model import build_model, sampling_env
@@ -39,6 +42,7 @@ from abc_agents.storage.episodes import read_history, write_history
 from abc_agents.storage.policies import read_plans, write_plans
 from abc_envs import Simulator
 from abc_envs.black_box import EnvSimulator
+from abc_envs.channels import Channels
 from abc_envs.prior import Belief
 from abc_envs.spaces import to_env_actions
 
@@ -110,6 +114,7 @@ class ABCThompson(Agent):
         # These follow from the data, and are dropped whenever it grows.
         self._posterior: Posterior | None = None
         self._deployment: Deployment | None = None
+        self._ranged: Problem | None = None
         # What `act(explore=False)` plays, and how many steps it was planned on.
         self._serving: tuple[Controller, int] | None = None
         if env is not None:
@@ -117,7 +122,7 @@ class ABCThompson(Agent):
         elif simulator is not None:
             self._bind(None)
             model = self.problem.model
-            self.task = Task(model.observation_space, model.action_space, *binding.id_and_limit(simulator))
+            self.task = Task(model.channels.space, model.action_space, *binding.id_and_limit(simulator))
 
     def observe(
         self,
@@ -129,11 +134,14 @@ class ABCThompson(Agent):
         policy: Any = None,
         from_reset: bool = False,
     ) -> Self:
-        """Add one recorded episode, or all those in an SB3 replay buffer: `observe(model.replay_buffer)`.
+        """Add a log: a table, observations and actions, a Minari dataset or an SB3 replay buffer.
+
+        A pandas index says when each row was recorded. NaN is a missing reading.
 
         Args:
             observations: An array, list or pandas object with a row for each step, and one more at the end.
-            actions: The same, with a row for each step.
+                Or a DataFrame that has the actions too, and maybe a "reward", which is read by column name.
+            actions: With a row for each step. One beside the last observation is ignored.
             rewards: One for each step, if you have them.
             terminated: Whether the last step reached a terminal state, as opposed to being cut off.
             policy: What chose the actions: an SB3-style model or a function of an observation. Only the
@@ -141,11 +149,16 @@ class ABCThompson(Agent):
             from_reset: Whether it begins as the simulator's `reset` does. Only then can it tell of
                 parameters that `reset` uses.
         """
-        episodes = read_episodes(
-            self.problem.model, observations, actions, rewards, terminated, policy, from_reset
-        )
+        problem = self._bound().problem
+        parts = read_episodes(problem, observations, actions, rewards, terminated, policy, from_reset)
+        episodes = [episode for episode in parts if len(episode)]
+        if len(parts) > 1 and not episodes:
+            raise ValueError(
+                "Going by its index, no two rows are consecutive steps. Sort it by episode, then time."
+            )
         if self.sampler.replays_policy:
-            check_policies(episodes, self.problem.model.action_space)
+            check_complete(episodes)
+            check_policies(episodes, problem.model.action_space)
         self._closed += episodes
         self._data_grew(sum(map(len, episodes)))
         self._serving = None
@@ -175,7 +188,19 @@ class ABCThompson(Agent):
     @property
     def problem(self) -> Problem:
         """The model, its prior, the step limit and the discount."""
-        return self._bound().problem
+        problem = self._bound().problem
+        if problem.prior.inputs and self._ranged is None:  # they range over the values that were seen
+            self._ranged = problem.covering(inputs_seen(problem, self.history))
+        return self._ranged or problem
+
+    def forecast(self, observations: Any, actions: Any = None) -> Forecast:
+        """Predict each missing reading of a log from the readings before it. Nothing is learned.
+
+        It takes what `observe` does. To look ahead, add rows with the planned actions, any inputs, and NaN.
+        """
+        particles, problem = self.posterior.particles, self.problem
+        log = read_episodes(problem, observations, actions)
+        return Forecast(problem, particles, self.history, log, self._entropy, pandas_index(observations))
 
     def posterior_env(self) -> gym.Env:
         """The simulator as a Gymnasium env that draws its parameters from the posterior at each reset."""
@@ -188,6 +213,9 @@ class ABCThompson(Agent):
                 "The agent has no simulator yet. Pass `simulator=...`, or an env with a bundled one."
             )
         return self._explorer
+
+    def _channels(self) -> Channels:
+        return self._bound().problem.model.channels
 
     def _bind(self, task: Task | None) -> None:
         choice, old = self._choices["simulator"], self._explorer
@@ -204,10 +232,14 @@ class ABCThompson(Agent):
         ):
             return
         sampler = binding.choose_sampler(self._choices["sampler"], self._choices["statistic"], problem)
+        if sampler.replays_policy and prior.inputs:
+            raise ValueError(
+                "Rejection and SMC cannot follow known inputs. Leave out `sampler` and `statistic`."
+            )
         sampler.check(problem)
-        self.planner.check(problem)
+        HoldingInputs(self.planner).check(problem)
         self._closed, self.sampler = self.history, sampler
-        self._explorer = Explorer(problem, self.planner, frozen=sampler.replays_policy)
+        self._explorer = Explorer(problem, HoldingInputs(self.planner), frozen=sampler.replays_policy)
         self._data_grew(0)
         self._serving = None
 
@@ -219,9 +251,14 @@ class ABCThompson(Agent):
         explorer = self._bound()
         if True in starts.tolist():  # runs past the last env are left from an earlier, larger VecEnv
             self._close([env for env in explorer.runs if env >= len(starts) or starts[env]])
-        budget = self.problem.steps_in(_REFIT_SECONDS)
-        actions = explorer.act(observations, starts, self._steps, lambda: self._fit(budget), self._rng)
-        return self._for_env(actions)
+
+        def refit() -> Particles:
+            problem = explorer.problem
+            now = observations.reshape(len(observations), -1)[:, problem.model.channels.inputs]
+            explorer.problem = problem.covering(np.vstack([inputs_seen(problem, self.history), now]))
+            return self._fit(problem.steps_in(_REFIT_SECONDS), explorer.problem)
+
+        return self._for_env(explorer.act(observations, starts, self._steps, refit, self._rng))
 
     def _update(self, env: int, step: Step) -> None:
         self._bound().runs[env].steps.append(step)
@@ -248,8 +285,10 @@ class ABCThompson(Agent):
         if ours and self.sampler.replays_policy and not same_action(step.action, episode.chosen):
             self._cut()
         if 0 not in runs:
-            policy, params = _Unknown(self.problem.model.action_space), self.problem.prior.median[:, None]
-            idle = Controller(self.problem, policy, params, None, None)
+            problem = self._bound().problem
+            idle = Controller(
+                problem, _Unknown(problem.model.action_space), problem.prior.median[:, None], None, None
+            )
             runs[0] = Run(idle, _NEVER_DRAWN, episode.from_reset and not episode.length)
         self._update(0, step)
 
@@ -281,18 +320,21 @@ class ABCThompson(Agent):
 
     def _data_grew(self, steps: int) -> None:
         self._steps += steps
-        self._posterior = self._deployment = None
+        self._posterior = self._deployment = self._ranged = None
 
-    def _fit(self, budget: int | None = None) -> Particles:
+    def _fit(self, budget: int | None = None, problem: Problem | None = None) -> Particles:
+        problem = problem or self.problem
         explorer, rng = self._bound(), np.random.default_rng([self._entropy, self._steps])
         history = [e for e in self.history if e.policy is not None or not self.sampler.replays_policy]
         if history:
             earlier = explorer.particles if explorer.fitted_at else None
+            if self.sampler.replays_policy:
+                check_complete(history)
             with showing_progress("Inferring"):
-                particles = self.sampler.fit(self.problem, history, rng, earlier, budget)
+                particles = self.sampler.fit(problem, split_inputs(problem, history), rng, earlier, budget)
         else:
             particles = Particles(
-                self.problem.prior.sample(_PRIOR_DRAWS, rng), np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)
+                problem.prior.sample(_PRIOR_DRAWS, rng), np.full(_PRIOR_DRAWS, 1 / _PRIOR_DRAWS)
             )
         if left_out := self._steps - sum(map(len, history)):
             return replace(particles, warnings=(*particles.warnings, _LEFT_OUT.format(left_out)))
@@ -302,7 +344,7 @@ class ABCThompson(Agent):
         if self._deployment is None:
             particles = self.posterior.particles  # first, as a new posterior takes up edits to the simulator
             self._deployment = Deployment(
-                self.problem, self.planner, particles, [self._entropy, self._steps, 1]
+                self.problem, HoldingInputs(self.planner), particles, [self._entropy, self._steps, 1]
             )
         return self._deployment
 
@@ -320,7 +362,7 @@ class ABCThompson(Agent):
     def _log_values(self) -> dict[str, Any]:
         if (particles := self._bound().particles) is None:
             return {}
-        prior = self.problem.prior
+        prior = self._bound().problem.prior
         medians = particles.quantiles(0.5)[prior.unknown_rows]
         values = {f"posterior/{name}": median for name, median in zip(prior.unknown, medians, strict=True)}
         return values | {f"inference/{name}": value for name, value in particles.diagnostics.items()}

@@ -92,7 +92,7 @@ class Counter(gym.Env):
         reward = 0.0
         if self.steps == self.fail_step:
             if self.failure == "observation":
-                self.count[:] = np.nan
+                self.count[:] = np.inf
             elif self.failure == "reward":
                 reward = np.inf
             else:

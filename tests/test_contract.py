@@ -121,7 +121,7 @@ def test_predict_is_batched_only_for_a_batch(kind):
     with pytest.raises(ValueError, match=r"shape \(3,\)"):
         agent.predict([0.0, 1.0])
     with pytest.raises(ValueError, match="not finite"):
-        agent.predict([0.0, 1.0, np.nan])
+        agent.predict([0.0, 1.0, np.inf])
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_an_interruption_keeps_every_step(kind, fault, kept, vectorised, tmp_pat
 
 
 @pytest.mark.parametrize("part", ["observation", "reward"])
-def test_nan_is_an_error_that_names_the_step(kind, part):
+def test_what_is_not_finite_is_an_error_that_names_the_step(kind, part):
     agent = on_counter(kind, Counter(fail_step=6, failure=part))
     with pytest.raises(ValueError, match=f"Real step 6 gave the {part}"):
         agent.learn(20)

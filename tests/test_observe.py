@@ -15,7 +15,6 @@ from abc_agents import ABCThompson
 from abc_agents.inference.abc.policies import check_policies
 from abc_agents.inference.recordings import read_episodes
 from abc_envs import MODELS, SimulatorEnv
-from abc_envs.compiled import Batch
 from tests.systems import SPRING, SPRING_TRUTH, record, spring_log
 
 OBSERVATIONS, ACTIONS, REWARDS, _ = (np.asarray(part, dtype=float) for part in spring_log(30))
@@ -49,17 +48,18 @@ def test_every_form_gives_the_same_posterior(observations, actions):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ((OBSERVATIONS[:-1], ACTIONS), "30 observations and 30 actions.*leave out the last"),
+        ((OBSERVATIONS[:-2], ACTIONS), "29 observations and 30 actions"),
         ((OBSERVATIONS.T, ACTIONS), "Transpose"),
         ((FRAME, ACTIONS), r"2 number\(s\), but have shape \(31, 3\)"),
-        ((FRAME[["x", "v"]], FRAME["u"]), "Row 30 of the actions"),
-        ((np.ma.masked_greater(OBSERVATIONS, 0), ACTIONS), "Row 0 of the observations"),
+        ((FRAME[["x", "v"]], FRAME["u"].shift(1)), "Row 0 of the action is missing"),
+        ((FRAME,), "needs `observation_names` and `action_names`"),
+        ((OBSERVATIONS, np.ma.masked_greater(ACTIONS, -2)), "Row 0 of the action is missing"),
         ((OBSERVATIONS, ACTIONS * 100), "Row 0 of the actions.*simulator's units"),
         ((OBSERVATIONS, ["0,5"] * 30), "must be numbers.*0,5"),
         ((OBSERVATIONS, ACTIONS, REWARDS[1:]), "as many rewards"),
         ((OBSERVATIONS, ACTIONS, REWARDS, np.arange(30) == 7), "row 7.*once for each episode"),
         ((np.broadcast_to(0.0, (10**10, 2)), ACTIONS), "10,000,000 steps"),
-        ((OBSERVATIONS,), "observations and actions, or one SB3 ReplayBuffer"),
+        ((OBSERVATIONS,), "observations and actions, .* SB3 ReplayBuffer"),
     ],
 )
 def test_bad_logs_are_explained_and_nothing_is_lost(arguments, message):
@@ -126,7 +126,9 @@ def test_time_outs_that_a_buffer_did_not_record_are_not_read_as_endings():
 @pytest.mark.parametrize(("size", "expected"), [(100, [True] * 3), (30, [False, True])])
 def test_a_wrapped_buffer_has_lost_its_first_reset(size, expected):
     buffer = random_buffer(gym.make("MountainCar-v0", max_episode_steps=20), 56, size)
-    read = partial(read_episodes, Batch(MODELS["MountainCar-v0"]), buffer, None, None, False, None)
+    read = partial(
+        read_episodes, ABCThompson(simulator="MountainCar-v0").problem, buffer, None, None, False, None
+    )
     assert [episode.from_reset for episode in read(from_reset=True)] == expected
     assert not any(episode.from_reset for episode in read())
 

@@ -177,7 +177,7 @@ def test_a_sampler_that_replays_policies_gets_only_the_steps_that_one_chose():
     ("change", "message"),
     [
         ({"observation": [[1.0], [1.0]]}, r"shape \(1,\)"),
-        ({"next_observation": [np.nan]}, "next observation .* not finite"),
+        ({"next_observation": [np.inf]}, "next observation .* not finite"),
         ({"action": 2}, r"not in Discrete\(2\)"),
         ({"action": 0.5}, "not in Discrete"),
         ({"action": "left"}, "must be numbers"),

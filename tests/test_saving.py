@@ -186,9 +186,10 @@ def test_many_short_episodes_share_a_few_arrays():
         np.testing.assert_equal(vars(ours), vars(theirs))
 
 
-def test_known_inputs_are_kept_with_their_episodes():
+def test_uneven_intervals_are_kept_with_their_episodes():
     history = [
-        Episode(np.ones((3, 1)), np.ones((2, 1)), inputs=inputs) for inputs in (np.eye(3), None, -np.eye(3))
+        Episode(np.ones((3, 1)), np.ones((2, 1)), intervals=each)
+        for each in (np.ones(2), None, np.arange(2.0))
     ]
     back = read_history(write_history(history), make.PUSH)
     np.testing.assert_equal([vars(e) for e in back], [vars(e) for e in history])

@@ -24,6 +24,9 @@ _MODELS, _REPEATS, _LEVER_SECONDS = (8, 32), (2, 4), 0.1
 _WILD = 1e15  # an observation whose square still fits in the float32 that policies compute in
 _FOUNDERS = 96  # simulated pulls are cheap, so the default pool starts larger than it would grow
 
+Order = slice | list[int]
+"""The model's channels in the order in which the pool takes them."""
+
 
 class Rehearsal(NamedTuple):
     """What the simulated episodes showed."""
@@ -44,6 +47,7 @@ class _Lever:
     pool: Pool
     lever: int
     observation_shape: tuple[int, ...]
+    order: Order
     reads: ClassVar[Reads] = "observations"
     frozen: ClassVar[bool] = False
     _state: State = field(default=None, init=False)
@@ -53,28 +57,30 @@ class _Lever:
         self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
     ) -> tuple[np.ndarray, Memory]:
         if not memory:
-            self._state, self._shown = None, np.empty(inputs.T.shape)
+            self._state, self._shown = None, np.empty(inputs[self.order].T.shape)
         n = len(self._shown)
         going = memory[0] if memory else np.arange(n)
         # A model that blows up is left out later, and must not upset the policy now.
-        self._shown[going] = np.clip(np.nan_to_num(inputs.T), -_WILD, _WILD)
+        self._shown[going] = np.clip(np.nan_to_num(inputs[self.order].T), -_WILD, _WILD)
         observations = self._shown.reshape(n, *self.observation_shape)
         actions, self._state = self.pool.act(self.lever, observations, self._state, np.full(n, not memory))
         return actions.reshape(n, -1)[going].T.astype(float), (going,)
 
 
-def rehearse(pool: Pool, model: Model, draw: Draw, horizon: int, rng: np.random.Generator) -> Rehearsal:
+def rehearse(
+    pool: Pool, model: Model, order: Order, draw: Draw, horizon: int, rng: np.random.Generator
+) -> Rehearsal:
     """Play the pool on models from `draw`. A `LinearPool` first gains random levers to play."""
     models = affordable(model, max(_REPEATS) * horizon, *_MODELS, _LEVER_SECONDS)
     repeats = affordable(model, models * horizon, *_REPEATS, _LEVER_SECONDS)
     params = np.repeat(draw(models, rng), repeats, axis=1)
     if isinstance(pool, LinearPool) and len(pool.weights) < _FOUNDERS:
-        _populate(pool, model, params, horizon, rng)
+        _populate(pool, model, order, params, horizon, rng)
 
     returns, steps = np.zeros((2, len(pool), models * repeats))
     terminates, seed = False, rng.integers(2**63)
     for lever in range(len(pool)):
-        policy = _Lever(pool, lever, model.observation_space.shape)
+        policy = _Lever(pool, lever, model.observation_space.shape, order)
         # Every lever meets the same starts and noise, so that their differences are their own.
         for step in play(
             model, policy, params, horizon, np.random.default_rng(seed), streams=models * repeats
@@ -100,11 +106,11 @@ def summarise(returns: np.ndarray) -> Forecast:
 
 
 def _populate(
-    pool: LinearPool, model: Model, params: np.ndarray, horizon: int, rng: np.random.Generator
+    pool: LinearPool, model: Model, order: Order, params: np.ndarray, horizon: int, rng: np.random.Generator
 ) -> None:
     for step in play(model, RandomPolicy(model.action_space), params, horizon, rng):
         seen = step.before[:, (np.abs(step.before) < _WILD).all(axis=0)]
         if seen.size:
-            pool.watch(seen.T)
+            pool.watch(seen[order].T)
     while len(pool.weights) < _FOUNDERS:
         pool.install(len(pool), random_weights(pool, rng))

@@ -219,6 +219,7 @@ def moves_slowly(moves: np.ndarray) -> bool:
     Args:
         moves: The observation before and after some steps, shape (steps, 2, observation size).
     """
-    spread, change = moves[:, 1].var(axis=0), (moves[:, 1] - moves[:, 0]).var(axis=0)
+    read = np.ma.masked_invalid(moves)
+    spread, change = (rows.var(axis=0).filled(0.0) for rows in (read[:, 1], read[:, 1] - read[:, 0]))
     moving = change > 1e-9 * spread
     return bool(moving.any() and np.median(spread[moving] / change[moving]) > _SLOW)

@@ -8,6 +8,7 @@ from gymnasium import spaces
 
 from abc_agents.real_env import same_actions
 from abc_agents.simulation.policy import State
+from abc_envs.layout import Layout
 
 
 class Predictor(Protocol):
@@ -38,15 +39,20 @@ def list_policies(policies: Any) -> list[Any]:
 class UserPool:
     """Models are asked for their deterministic action, so they leave the global generators alone."""
 
-    def __init__(self, policies: list[Any], observation_space: Any, action_space: Any) -> None:
-        self.policies = policies
+    def __init__(
+        self, policies: list[Any], observation_space: Any, action_space: Any, layout: Layout | None = None
+    ) -> None:
+        """`layout` is that of the Dict which the policies take, if `observation_space` is one flattened."""
+        self.policies, self._layout = policies, layout
         self.observation_space, self.action_space = observation_space, action_space
         for index, policy in enumerate(policies):
             sees = getattr(policy, "observation_space", None)
             gives = getattr(policy, "action_space", None)
             # SB3 stores an image's space with the channels first, and `predict` takes either order.
-            if sees is not None and sorted(sees.shape or ()) != sorted(observation_space.shape):
-                raise ValueError(f"Policy {index} observes {sees}, but the env gives {observation_space}.")
+            if sees is not None and _shapes(sees) != _shapes(
+                given := layout.space if layout else observation_space
+            ):
+                raise ValueError(f"Policy {index} observes {sees}, but the env gives {given}.")
             if gives is not None and not same_actions(gives, action_space):
                 raise ValueError(f"Policy {index} acts in {gives}, but the env takes {action_space}.")
 
@@ -58,13 +64,14 @@ class UserPool:
     ) -> tuple[np.ndarray, State]:
         policy = self.policies[lever]
         observations = np.array(observations, dtype=self.observation_space.dtype)  # a copy, theirs to change
+        shown = self._layout.nest if self._layout else lambda rows: rows
         try:
             if hasattr(policy, "predict"):
                 actions, state = policy.predict(
-                    observations, state=state, episode_start=starts, deterministic=True
+                    shown(observations), state=state, episode_start=starts, deterministic=True
                 )
             else:
-                actions, state = [policy(observation) for observation in observations], None
+                actions, state = [policy(shown(observation)) for observation in observations], None
         except Exception as error:
             error.add_note(f"Raised by policy {lever} of the pool.")
             raise
@@ -118,3 +125,11 @@ class UserPool:
                 return values.astype(space.dtype)
         shown = actions[0] if isinstance(actions, list) and n == 1 else actions
         raise ValueError(f"Policy {lever} gave the action {shown!r}, which is not in {space}.")
+
+
+def _shapes(space: Any) -> Any:
+    return (
+        {key: _shapes(part) for key, part in space.items()}
+        if isinstance(space, spaces.Dict)
+        else sorted(space.shape or ())
+    )

@@ -1,19 +1,24 @@
 """Decides whether a simulator is right, and so whether one-step errors or forecasts should judge it."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
+from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.effort import OutOfBudgetError
 from abc_agents.inference.forecast_fit import ForecastFit, fit_forecasts
+from abc_agents.inference.gauging import regauged, without_stale
 from abc_agents.inference.history import History, thinned
 from abc_agents.inference.misfit import find_misfits
 from abc_agents.inference.noise_models import Account, Inquiry
+from abc_agents.inference.smoothing import shared_unknowns
 
 # Chances of so large a gap between the two fits of a simulator that needs step errors. Forecasts cost a
 # nearly right one only some precision, so they take over before it is called wrong.
 _SUSPECT, _WRONG = 0.05, 0.01
+_REGAUGINGS = 3  # each may show what the last one hid
 _DISAGREEMENT = "the parameters that predict one step best are poor at long forecasts"
 
 
@@ -25,16 +30,40 @@ class Diagnosis(NamedTuple):
     misfits: list[str]
 
 
+def first_account(
+    inquiry: Inquiry, history: History, steps: int, gauging: bool
+) -> tuple[Inquiry, History, Account]:
+    """An account of so many steps, under the gauges that they call for, and the history as those read it."""
+    if extras := shared_unknowns(inquiry.problem, history):
+        coordinates, candidates = (
+            Coordinates(inquiry.problem.prior, extras),
+            np.pad(inquiry.candidates, ((extras, 0), (0, 0))),
+        )
+        inquiry = replace(inquiry, coordinates=coordinates, candidates=candidates)
+    read, account = history, inquiry.simplest_account(thinned(history, steps))
+    for _ in range(_REGAUGINGS * gauging):
+        if inquiry.effort.exhausted or not (gauges := regauged(inquiry.problem.gauges, account, history)):
+            break
+        candidates = np.c_[account.peaks[0].point, inquiry.candidates[:, 1:]]
+        other = replace(
+            inquiry, problem=inquiry.problem.read_by(gauges), candidates=candidates, known_noise=None
+        )
+        fresh = without_stale(gauges, history)
+        try:
+            inquiry, read, account = other, fresh, other.simplest_account(thinned(fresh, steps))
+        except ValueError:  # the budget ran out
+            break
+    return inquiry, read, account
+
+
 def diagnose(
-    inquiry: Inquiry, history: History, record: History, first_look: int, rng: np.random.Generator
+    inquiry: Inquiry, account: Account, history: History, record: History, rng: np.random.Generator
 ) -> Diagnosis:
-    """Fit one step ahead, and test that fit.
+    """Test a one-step fit. If it is of part of the history and shows a misfit, the filter is spared the rest.
 
     Args:
         record: The steps to forecast, which may be more than the filter can afford.
-        first_look: If so many steps already show a misfit, the filter is spared the rest.
     """
-    account = inquiry.simplest_account(thinned(history, max(first_look, 1)))
     found = _tested(inquiry, account, history)
     if inquiry.effort.share < 1 or not (found.misfits or found.account.step_errors):
         return found
@@ -64,7 +93,11 @@ def _agreement(forecasts: ForecastFit, found: Diagnosis) -> float:
 def _tested(inquiry: Inquiry, account: Account, history: History) -> Diagnosis:
     """The account's misfits. If it is of part of the history and has none, the whole history's."""
     misfits = find_misfits(inquiry.problem, account)
-    if misfits or account.likelihood.history is history or inquiry.effort.exhausted:
+    if (
+        misfits
+        or sum(map(len, account.likelihood.history)) >= sum(map(len, history))
+        or inquiry.effort.exhausted
+    ):
         return Diagnosis(account, None, misfits)
     whole = inquiry.simplest_account(history, account)
     return _tested(inquiry, whole, whole.likelihood.history)

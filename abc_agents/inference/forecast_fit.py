@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from abc_agents.inference.effort import Effort, OutOfBudgetError
-from abc_agents.inference.history import History
+from abc_agents.inference.history import History, firsts
 from abc_agents.inference.likelihoods.noise import Levels
 from abc_agents.inference.likelihoods.output_error import OutputError
 from abc_agents.inference.likelihoods.prediction_error import PredictionError
@@ -69,7 +69,7 @@ class ForecastFit:
 
     def starts(self, history: History) -> np.ndarray | None:
         """Where each episode began, (state size, episodes), if it is this history that was forecast."""
-        windows, times = self.shooting.windows, np.cumsum([0, *(len(episode) + 1 for episode in history)])
+        windows, times = self.shooting.windows, firsts(history)
         first = np.isin(windows.firsts, times)
         if first.sum() != len(history) or windows.lengths.sum() != sum(map(len, history)):
             return None
@@ -83,6 +83,7 @@ class ForecastFit:
             return self
         with suppress(OutOfBudgetError):
             points, offsets = shooting.coordinates.sample(_CANDIDATES, rng), np.zeros_like(shot.offsets)
+            points = np.where(shooting.coordinates.whole[:, None], shot.point[:, None], points)
             losses = (shooting.errors(points, offsets[:, None].repeat(_CANDIDATES, axis=1)) ** 2).sum(
                 axis=(0, 2)
             )

@@ -1,10 +1,11 @@
 """The real data: episodes, and the policy that gathered each."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from abc_agents.core import Policy
+from abc_agents.simulation.problem import Problem
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +19,8 @@ class Episode:
         terminated: Whether the last step reached a terminal state, as opposed to being cut off.
         policy: The frozen policy that chose the actions, or None if no single one did.
         from_reset: Whether it is known to begin at a reset. A log may begin anywhere.
-        inputs: The known inputs beside each observation, shape (steps + 1, inputs), if there are any.
+        inputs: The known inputs, shape (steps + 1, inputs), once `split_inputs` has set them apart.
+        intervals: The time that each step took, shape (steps,), if that was not the simulator's `dt`.
     """
 
     observations: np.ndarray
@@ -28,6 +30,7 @@ class Episode:
     policy: Policy | None = None
     from_reset: bool = True
     inputs: np.ndarray | None = None
+    intervals: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.actions)
@@ -42,6 +45,7 @@ class Episode:
             self.policy,
             self.from_reset and start == 0,
             None if self.inputs is None else self.inputs[start : stop + 1],
+            None if self.intervals is None else self.intervals[start:stop],
         )
 
 
@@ -49,6 +53,36 @@ History = list[Episode]
 
 # A thinned history has enough stretches to sample the whole record, each long enough to show slow modes.
 _FEWEST_STRETCHES, _MOST_STRETCHES, _STRETCH = 4, 20, 500
+
+
+def split_inputs(problem: Problem, history: History) -> History:
+    """The episodes with only the measured channels as observations. Uneven intervals are the first input."""
+    channels, uneven = problem.model.channels, any(episode.intervals is not None for episode in history)
+    if uneven and problem.dt is None:
+        raise ValueError(
+            "These steps took different times, which only a simulator from `from_ode` can follow."
+        )
+
+    def split(episode: Episode) -> Episode:
+        inputs = episode.observations[:, channels.inputs]
+        if uneven:
+            intervals = np.full(len(inputs), problem.dt)
+            intervals[:-1] = problem.dt if episode.intervals is None else episode.intervals
+            inputs = np.c_[intervals, inputs]
+        return replace(episode, observations=episode.observations[:, channels.measured], inputs=inputs)
+
+    return list(map(split, history)) if channels.inputs or uneven else history
+
+
+def inputs_seen(problem: Problem, history: History) -> np.ndarray:
+    """The known inputs in all the rows of episodes that have not been split, shape (rows, inputs)."""
+    places = problem.model.channels.inputs
+    return np.vstack([np.zeros((0, len(places))), *(e.observations[:, places] for e in history if places)])
+
+
+def firsts(history: History) -> np.ndarray:
+    """The row at which each episode begins, when their observations are laid end to end."""
+    return np.cumsum([0, *(len(episode) + 1 for episode in history[:-1])])
 
 
 def thinned(history: History, steps: int) -> History:

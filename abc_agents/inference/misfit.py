@@ -10,8 +10,9 @@ import numpy as np
 from scipy import special
 
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.history import History
+from abc_agents.inference.history import History, firsts
 from abc_agents.inference.likelihoods.noise import Levels
+from abc_agents.inference.likelihoods.prediction_error import PredictionError
 from abc_agents.inference.likelihoods.residuals import ENDING, OBSERVED, REWARD
 from abc_agents.inference.noise_models import Account
 from abc_agents.inference.optimisation.linearisation import Fit
@@ -20,10 +21,12 @@ from abc_agents.inference.regression import explained_squares
 from abc_agents.inference.sandwich import variance_ratio
 from abc_agents.simulation.kalman import OUTLIER
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rows import under
 
 _FALSE_ALARMS = 0.002  # for the prior's limits, and again for all patterns together
 _SPANS = 4 ** np.arange(1, 5)  # steps over which the past is averaged
 _EARLIER = "earlier errors, as if some effect or a state variable were missing"
+_FEWEST_READINGS = 30  # of a sparse sensor, or the clues would outnumber them
 _LAGS = 32  # single steps back
 _NAMED = 0.3  # a parameter that presses on its limit by this share of the most is named too
 _LOOSE_PRIOR = 0.1  # the precision that stands in for a prior without limits
@@ -42,9 +45,15 @@ class Misfit(NamedTuple):
 
 def find_misfits(problem: Problem, account: Account) -> list[str]:
     """What is wrong with a one-step fit, in words."""
-    likelihood, search, (fit, *_) = account
-    pattern = _pattern(fit, likelihood.history, int(problem.sensors.hidden.sum()))
-    return [misfit.finding for misfit in (_beyond_prior(fit, search.coordinates), pattern) if misfit]
+    likelihood, search, fit = account.at_peak(), account.search, account.peaks[0]
+    errors, deviations = fit.residuals
+    if isinstance(likelihood, PredictionError) and problem.gauges.censoring.any():
+        params = search.coordinates.params(fit.point[:, None])
+        errors, deviations = (
+            part[..., 0] for part in likelihood.for_tests().residuals(params, fit.levels[:, None])
+        )
+    found = pattern(problem, errors / deviations * ~_faint(errors / deviations), likelihood.history)
+    return [misfit.finding for misfit in (_beyond_prior(fit, search.coordinates), found) if misfit]
 
 
 def _beyond_prior(fit: Fit, coordinates: Coordinates) -> Misfit | None:
@@ -53,7 +62,9 @@ def _beyond_prior(fit: Fit, coordinates: Coordinates) -> Misfit | None:
         return None
     low, high = coordinates.low - fit.point, coordinates.high - fit.point
     gain, pressure = _forgone(fit.gradient[:size], fit.precision, low, high)
-    if _faint(fit).any():  # it may only be asking for less noise than there is, so the predictions must agree
+    if _faint(
+        fit.residuals.errors / fit.residuals.deviations
+    ).any():  # it may only be asking for less noise than there is, so the predictions must agree
         gain = min(
             gain, _forgone(fit.standardised @ fit.jacobian, fit.jacobian.T @ fit.jacobian, low, high)[0]
         )
@@ -78,30 +89,38 @@ def _forgone(
     return float(gap @ curvature @ gap), curvature @ gap * np.sqrt(np.diag(np.linalg.inv(curvature)))
 
 
-def _faint(fit: Fit) -> np.ndarray:
+def _faint(scores: np.ndarray) -> np.ndarray:
     """The channels whose errors are mostly below the least noise that a sensor is allowed, and never gross.
 
     The filter takes those for noisier than they are, which itself leaves a pattern.
     """
-    squares = (fit.residuals.errors / fit.residuals.deviations) ** 2
+    squares = np.ma.masked_equal(scores**2, 0.0)  # as a missing reading's is
     sizes = squares.mean(axis=0)
-    return (sizes > 1e-6) & (sizes < 2.0) & (np.median(squares, axis=0) < _FAINT)
+    return ((sizes > 1e-6) & (sizes < 2.0) & (np.ma.median(squares, axis=0) < _FAINT)).filled(False)
 
 
-def _pattern(fit: Fit, history: History, hidden: int) -> Misfit | None:
-    """Regress each channel's errors on each kind of clue, and report the strongest that is beyond chance."""
-    errors = (fit.residuals.errors / fit.residuals.deviations).clip(-OUTLIER, OUTLIER)
-    firsts = np.cumsum([0] + [len(episode) + 1 for episode in history[:-1]])
-    for first, episode in zip(firsts, history, strict=True):
+def pattern(problem: Problem, scores: np.ndarray, history: History) -> Misfit | None:
+    """Regress each channel's errors on each kind of clue, and report the strongest that is beyond chance.
+
+    Args:
+        scores: The errors in standard deviations, (times, channels), and zero where there is none.
+    """
+    errors, starts, hidden = (
+        scores.clip(-OUTLIER, OUTLIER),
+        firsts(history),
+        int(problem.sensors.hidden.sum()),
+    )
+    for first, episode in zip(starts, history, strict=True):
         # A log's hidden start is found from later readings, so its first errors know something of those.
         errors[first : first + 1 + (0 if episode.from_reset else min(hidden, len(episode)))] = 0.0
-    now = np.setdiff1d(np.arange(len(errors)), firsts)
-    channels = np.flatnonzero((np.abs(errors[now]).max(axis=0) > 0.5) & ~_faint(fit))
+    now = np.setdiff1d(np.arange(len(errors)), starts)
+    channels = np.flatnonzero(np.abs(errors[now]).max(axis=0) > 0.5)
     if not len(channels := channels[channels != ENDING]):  # endings are too rare to show a pattern
         return None
     seen = _standardised(np.vstack([episode.observations for episode in history]))[now - 1]
     actions = _standardised(np.vstack([row for e in history for row in (e.actions[:1], e.actions)]))
-    present = np.c_[seen, actions[now]]
+    inputs = [episode.inputs for episode in history if episode.inputs is not None]
+    present = np.c_[seen, actions[now], *([_standardised(np.vstack(inputs))[now - 1]] if inputs else [])]
     shared = {
         "the action before the last, as if actions were delayed": np.c_[actions[now], actions[now - 1]],
         "earlier actions, as if a lag were missing": _averages(actions)[now],
@@ -112,18 +131,25 @@ def _pattern(fit: Fit, history: History, hidden: int) -> Misfit | None:
     }
     found, lagged = [], now[:, None] - np.arange(1, np.clip(len(now) // 10, 2, _LAGS + 1))
     for channel in channels:
-        target, past = errors[now, channel], errors[:, channel, None]
+        past, read = errors[:, channel, None], errors[now, channel] != 0
+        target = errors[now, channel][read]
+        if len(target) < min(_FEWEST_READINGS, len(now)):
+            continue
         # Nearly any fault leaves errors that follow each other, so that is named only for want of a cause.
         earlier = past[now - 1], _averages(past)[now - 1], np.where(lagged < 0, 0.0, past[lagged, 0])
         clues = [*shared.items(), *((_EARLIER, regressors) for regressors in earlier)]
-        for clue, regressors in clues:
+        for clue, regressors in ((clue, regressors[read]) for clue, regressors in clues):
             explained, rank = explained_squares(regressors, target)
             limit = special.chdtri(max(rank, 1), _FALSE_ALARMS / (len(clues) * len(channels)))
             # White's form of the test holds even if the errors' size varies or their tails are heavy.
-            if explained > limit and explained_squares(regressors * target[:, None], np.ones(len(now)))[
+            if explained > limit and explained_squares(regressors * target[:, None], np.ones(len(target)))[
                 0
-            ] > min(limit, _MOSTLY * len(now)):
-                where = "the reward" if channel == REWARD else f"observation {channel - OBSERVED.start}"
+            ] > min(limit, _MOSTLY * len(target)):
+                where = (
+                    "the reward"
+                    if channel == REWARD
+                    else problem.model.channels.label(channel - OBSERVED.start)
+                )
                 misfit = Misfit(f"its error in {where} follows {clue}", explained - rank)
                 found.append((channel != REWARD, clue != _EARLIER, misfit.size, misfit))
     return max(found)[-1] if found else None
@@ -154,21 +180,27 @@ def wrong_endings(
     history = likelihood.history
     search.effort.spend(2 * likelihood.steps)
     lasts = np.cumsum([len(episode) + 1 for episode in history]) - 1
-    mean, doubt = np.delete(likelihood.states(draws[:, 0], fit.levels), lasts, axis=0).transpose(1, 2, 0)
+    mean, doubt = np.delete(account.at_peak().states(draws[:, 0], fit.levels), lasts, axis=0).transpose(
+        1, 2, 0
+    )
     # A filter can be too sure, as after an impact, so the readings themselves must tell against the ending.
     blur = np.median(np.exp(Levels.of(fit.levels, problem).sensors) / survey.observation_scale)
     doubt = _DOUBT * doubt + _READING_DOUBT * blur * survey.state_scale[:, None]
     actions = np.vstack([episode.actions for episode in history]).T
     ended = np.zeros(actions.shape[1], dtype=bool)
     ended[lasts := lasts - np.arange(1, len(history) + 1)] = [episode.terminated for episode in history]
-    wrong = model.step(mean, actions, draws[:, :1]).terminated != ended
+    known = [episode.inputs[:-1] for episode in history if episode.inputs is not None]
+    inputs = np.vstack(known).T if known else actions[:0]
+    wrong = model.step(mean, actions, under(draws[:, :1], inputs)).terminated != ended
     wrong[lasts] &= ended[lasts]  # a log may well leave out that it ended
     if not len(suspects := rng.permutation(np.flatnonzero(wrong))[:_SUSPECTS]):
         return []
     search.effort.spend(len(steps := suspects.repeat(_TRIES)))
     near = mean[:, steps] + doubt[:, steps] * rng.uniform(-1, 1, (len(mean), len(steps)))
     noise = _DOUBT * rng.uniform(-1, 1, (model.noise_size, len(steps))) if model.noisy_steps else None
-    agrees = model.step(near, actions[:, steps], draws, noise).terminated == ended[steps]
+    agrees = (
+        model.step(near, actions[:, steps], under(draws, inputs[:, steps]), noise).terminated == ended[steps]
+    )
     if not len(unexplained := suspects[~agrees.reshape(-1, _TRIES).any(axis=1)]):
         return []
     if ended[unexplained].all():

@@ -21,16 +21,19 @@ from abc_agents.inference.likelihoods.equation_error import EquationError
 from abc_agents.inference.likelihoods.noise import Levels
 from abc_agents.inference.likelihoods.prediction_error import MAX_STATE, PredictionError, first_guesses
 from abc_agents.inference.likelihoods.residuals import OneStepLikelihood
-from abc_agents.inference.optimisation.line_search import scan
+from abc_agents.inference.optimisation.line_search import GAIN, scan
 from abc_agents.inference.optimisation.linearisation import Fit
-from abc_agents.inference.optimisation.multistart import scout
+from abc_agents.inference.optimisation.multistart import scout, try_choices
 from abc_agents.inference.optimisation.scoring import AT_FLOOR, Search, Start
 from abc_agents.inference.smoothing import free_starts, smoothed_starts
+from abc_agents.simulation.kalman import OUTLIER
 from abc_agents.simulation.problem import Problem
 
 _SCOUTING_STEPS = 200
 _MANY_LEVELS = 16  # each costs the filter a lane, so beyond this they are first fitted in groups
 _LOOKS, _GLANCE, _FAR_BETTER = 10, 6, 10.0  # budgets for a round of a second look, its rounds, and nats
+_HARDER, _PERSISTENCE = 8.0, 6  # times the budget, and passes, of a search that looks unfinished
+_NEARLY_ALL = 0.95  # of the candidates: if they give NaN, the search had too few places to start from
 _SMOOTHINGS = 5
 _SETTLED = 3.0  # nats for each hidden start: narrowing a guess that was already right gains less
 _SIGNIFICANCE = 0.05  # of the test for step errors
@@ -47,6 +50,11 @@ class Account(NamedTuple):
 
     def restarts(self) -> list[Start]:
         return self.search.restarts(self.peaks)
+
+    def at_peak(self) -> OneStepLikelihood:
+        """The likelihood, with the best peak's extra coordinates built in."""
+        extras, likelihood = self.peaks[0].point[: self.search.coordinates.extras], self.likelihood
+        return likelihood.at(extras) if isinstance(likelihood, PredictionError) else likelihood
 
     @property
     def step_errors(self) -> bool:
@@ -68,6 +76,7 @@ class Inquiry:
         candidates: Points to search from, the first always among them.
         known_noise: An earlier fit's sensor and state noise, for the first candidate to start with.
         nan_share: Of the candidates, once they have been tried.
+        unfinished: Whether the search was still gaining when it had to stop, or could hardly begin.
     """
 
     problem: Problem
@@ -77,6 +86,7 @@ class Inquiry:
     candidates: np.ndarray
     known_noise: np.ndarray | None
     nan_share: float = 0.0
+    unfinished: bool = False
 
     def simplest_account(self, history: History, earlier: Account | None = None) -> Account:
         """From the peaks of an account of part of this history, or else from the candidates."""
@@ -118,6 +128,28 @@ class Inquiry:
                 return found if found.peaks is not peaks else None
         return None
 
+    def _persevered(self, account: Account) -> Account:
+        """Search harder if the best peak is not yet reached, or has outliers, which can hide a better."""
+        search, peaks = account.search, account.peaks
+        errors, deviations = peaks[0].residuals
+        harder = replace(search, keenness=_HARDER)
+        if search.jagged or not (
+            (np.abs(errors) > OUTLIER * deviations).any() or search.promise(peaks[0]) > GAIN
+        ):
+            return account
+        with suppress(OutOfBudgetError):
+            for _ in range(_PERSISTENCE):
+                before, peaks = peaks[0], scan(harder, harder.climb(search.restarts(peaks), _GLANCE) or peaks)
+                if peaks[0].objective > before.objective - GAIN:
+                    break
+            else:
+                self.unfinished = True
+        return (
+            account._replace(peaks=peaks)
+            if peaks[0].objective < account.peaks[0].objective - GAIN
+            else account
+        )
+
     def _accounts(self, history: History, earlier: Account | None) -> Iterator[Account]:
         """Ever better accounts, so that there is one to fall back on if the simulations run out."""
         problem, few = self.problem, thinned(history, _SCOUTING_STEPS)
@@ -145,6 +177,9 @@ class Inquiry:
         )
         yield loose
         if loose.peaks:
+            loose = loose._replace(
+                peaks=try_choices(loose.search, loose.peaks)
+            )  # or step errors make up for them
             yield from self._tightened(loose, likelihood)
 
     def _tightened(self, loose: Account, likelihood: PredictionError) -> Iterator[Account]:
@@ -155,7 +190,9 @@ class Inquiry:
                 break
             before = loose.peaks[0]
             likelihood = likelihood.started_from(smoothed_starts(problem, likelihood, loose.search, before))
-            yield (loose := self._climbed(likelihood, loose.restarts(), loose))
+            kept = np.arange(len(before.point)) >= self.coordinates.extras  # those are now part of the guess
+            starts = [(point * kept, levels) for point, levels in loose.restarts()]
+            yield (loose := self._climbed(likelihood, starts, loose))
             if before.objective - loose.peaks[0].objective < _SETTLED * free:
                 break
         grouped = not self._can_spare(likelihood, len(likelihood.floor))
@@ -171,7 +208,9 @@ class Inquiry:
             if state.any() and not sensors.all():
                 finer = PredictionError(problem, history, True, likelihood.guess, fine=True)
                 found = self._climbed(finer, loose.restarts(), loose, grouped)
-        yield self._scanned(found)
+        yield (found := self._scanned(found))
+        if self.effort.share == 1 and found.peaks:
+            yield self._persevered(found)
 
     def _can_spare(self, likelihood: OneStepLikelihood, lanes: int) -> bool:
         return lanes * likelihood.cost < self.effort.spare
@@ -188,6 +227,7 @@ class Inquiry:
     def _scouted(self, likelihood: OneStepLikelihood) -> Account:
         search = self._search(likelihood)
         peaks, self.nan_share = scout(search, self.candidates, self.known_noise)
+        self.unfinished = self.nan_share > _NEARLY_ALL
         return Account(likelihood, search, peaks)
 
     def _climbed(
@@ -204,7 +244,10 @@ class Inquiry:
 
     def _scanned(self, account: Account) -> Account:
         with suppress(OutOfBudgetError):
-            return account._replace(peaks=account.peaks and scan(account.search, account.peaks))
+            peaks = account.peaks and try_choices(account.search, account.peaks)
+            return account._replace(
+                peaks=peaks if account.search.jagged else peaks and scan(account.search, peaks)
+            )
         return account
 
     def _loosened(self, account: Account) -> list[Start]:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import ArrayLike
 
+from abc_agents.simulation.gauges import Gauges
+
 
 @dataclass(frozen=True, eq=False)
 class Particles:
@@ -18,6 +20,7 @@ class Particles:
         diagnostics: Figures for the summary and the log, such as "simulations" or "tolerance".
         warnings: Reasons not to trust the result. The agent issues them, and the summary repeats them.
         best: The parameter set that predicts best, shape (parameters,), if the sampler found one.
+        gauges: How the sensors read, if the data showed that some are not ideal.
     """
 
     values: np.ndarray
@@ -27,6 +30,7 @@ class Particles:
     diagnostics: dict[str, float] = field(default_factory=dict)
     warnings: tuple[str, ...] = ()
     best: np.ndarray | None = None
+    gauges: Gauges | None = None
 
     def draw(self, n: int, rng: np.random.Generator) -> np.ndarray:
         """Parameter sets drawn by weight, shape (parameters, n)."""

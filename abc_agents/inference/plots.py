@@ -1,21 +1,25 @@
-"""A posterior as a figure."""
+"""A posterior or a forecast as a figure."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from matplotlib import pyplot as plt
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from abc_agents.inference.coordinates import Coordinates
+from abc_agents.inference.forecasts import Forecast
 from abc_agents.inference.history import Episode, History
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.summary import ridges, spread_of
-from abc_agents.simulation.cubature import first_guess
-from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rows import spread
 
 _PRIOR, _POSTERIOR, _TRUTH = "#b8bec6", "#1f6fb4", "#d1462f"
-_COLUMNS, _MOST_PANELS, _STEPS, _DRAWS = 4, 24, 60, 24
+_COLUMNS, _MOST_PANELS, _STEPS = 4, 24, 400
+_HORIZONS, _LEAD_IN = (400, 80, 20, 5, 1), 10
+_SKILL = 1.0  # how far a band may reach from the reading, in units of its spread
 
 
 def plot_posterior(
@@ -28,7 +32,7 @@ def plot_posterior(
     pairs = [group[np.argsort(-np.diag(covariance)[group])[:2]] for group in ridges(covariance)]
     shown = min(len(prior.unknown), _MOST_PANELS)
     episode = max(history, key=len).part(0, _STEPS) if history and problem.model.rewindable else None
-    channels = min(episode.observations.shape[1], _MOST_PANELS) if episode else 0
+    channels = min(len(problem.model.channels.measured), _MOST_PANELS) if episode else 0
 
     counts = [count for count in (shown + len(pairs), channels) if count] or [1]
     columns = min(max(counts), _COLUMNS)
@@ -46,34 +50,33 @@ def plot_posterior(
         if all(name in truth for name in names):
             axes.plot(*(truth[name] for name in names), "x", color=_TRUTH, markersize=9, markeredgewidth=2)
         axes.set(xlabel=names[0], ylabel=names[1], title="These two trade off")
+        scales = ["log" if _spans_decades(row) else "linear" for row in before[prior.unknown_rows[pair]]]
+        axes.set(xscale=scales[0], yscale=scales[1])
     if episode:
-        runs = [
-            _replay(problem, episode, params, rng)
-            for params in (before[:, :_DRAWS], particles.draw(_DRAWS, rng))
-        ]
-        for channel in range(channels):
-            axes = figure.add_subplot(grid[(sum(rows) - rows[-1]) * columns + channel])
-            _trajectories(axes, episode.observations[:, channel], *(run[:, channel] for run in runs))
-            axes.set(xlabel="step, with the real actions replayed", ylabel=f"observation {channel}")
+        forecast, ahead = _hindcast(problem, particles, history, episode)
+        for place, channel in enumerate(problem.model.channels.measured[:channels]):
+            axes = figure.add_subplot(grid[(sum(rows) - rows[-1]) * columns + place])
+            _band(axes, forecast, episode.observations, channel, 0.9)
+            axes.set_xlabel(f"step, forecast up to {ahead} ahead")
 
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-    entries = {
-        label: handle
-        for axes in figure.axes
-        for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)
-    }
-    figure.legend(entries.values(), entries, loc="outside lower center", ncols=4, frameon=False)
+    _finish(figure)
     title = f"Posterior after {sum(map(len, history)):,} real steps"
     figure.suptitle("\n".join([title, *particles.warnings]), wrap=True, parse_math=False)
     return figure
+
+
+def _spans_decades(draws: np.ndarray) -> bool:
+    """Whether a prior is best seen on a logarithmic axis."""
+    return bool(draws.min() > 0 and np.median(draws) < draws.max() / 5)
 
 
 def _marginal(
     axes: Any, before: np.ndarray, values: np.ndarray, weights: np.ndarray, truth: float | None
 ) -> None:
     low, high = np.quantile(before, [0.002, 0.998])
-    edges = np.linspace(min(low, values.min()), max(high, values.max()), 31)
+    low, high = min(low, values.min()), max(high, values.max())
+    edges = (np.geomspace if _spans_decades(before) and low > 0 else np.linspace)(low, high, 31)
+    axes.set_xscale("log" if _spans_decades(before) and low > 0 else "linear")
     for label, color, counts in (
         ("prior", _PRIOR, np.histogram(before, edges)[0]),
         ("posterior", _POSTERIOR, np.histogram(values, edges, weights=weights)[0]),
@@ -86,20 +89,57 @@ def _marginal(
     axes.set_yticks([])
 
 
-def _trajectories(axes: Any, real: np.ndarray, before: np.ndarray, after: np.ndarray) -> None:
-    axes.plot(before, color=_PRIOR, linewidth=0.6)
-    axes.plot(after, color=_POSTERIOR, linewidth=1.2, alpha=0.5)
-    axes.plot(real, ".", color="black", markersize=3.5, label="real")
-    margin = 0.3 * np.ptp(real) or 1.0
-    axes.set_ylim(real.min() - margin, real.max() + margin)
+def plot_forecast(forecast: Forecast, channels: list[int], mass: float) -> Figure:
+    """A panel for each of these channels."""
+    channels = channels[:_MOST_PANELS]
+    size = 8.0, 1.2 + 1.9 * len(channels)
+    figure, panels = plt.subplots(
+        len(channels), sharex=True, squeeze=False, figsize=size, layout="constrained"
+    )
+    for axes, channel in zip(panels[:, 0], channels, strict=True):
+        _band(axes, forecast, forecast.readings, channel, mass)
+    _finish(figure)
+    return figure
 
 
-def _replay(problem: Problem, episode: Episode, params: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """The episode's actions played from its first observation, shape (steps + 1, channels, draws)."""
-    model, n = problem.model, params.shape[1]
-    states = np.repeat(first_guess(problem, episode.observations[:1].T, episode.from_reset).mean, n, axis=1)
-    seen = [model.observe(states, params)]
-    for action in episode.actions[..., None]:
-        states = model.step(states, action, params, step_noise(model, n, rng)).states
-        seen.append(model.observe(states, params))
-    return np.array(seen)
+def _band(axes: Any, forecast: Forecast, real: np.ndarray, channel: int, mass: float) -> None:
+    index: Any = forecast.index if forecast.index.dtype.kind in "iufM" else np.arange(len(real))
+    predicted = np.isnan(forecast.readings[:, channel])
+    shown = predicted | np.r_[predicted[1:], False]  # from the last reading on, so that a lone row shows too
+    low, high = (edge[:, channel] for edge in forecast.interval(mass))
+    axes.fill_between(
+        index, low, high, shown, color=_POSTERIOR, alpha=0.25, linewidth=0, label=f"{mass:.0%} band"
+    )
+    axes.plot(index, np.where(shown, forecast.mean[:, channel], np.nan), color=_POSTERIOR, label="forecast")
+    axes.plot(index, real[:, channel], ".", color="black", markersize=2.5, label="real")
+    axes.set_ylabel(forecast.names[channel], parse_math=False)
+    if index.dtype.kind == "M":
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator(), index.tz))
+
+
+def _finish(figure: Figure) -> None:
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        axes.spines[["top", "right"]].set_visible(False)
+        entries |= {label: handle for handle, label in zip(*axes.get_legend_handles_labels(), strict=True)}
+    below: Any = "outside lower center"  # which Matplotlib's stubs lack
+    figure.legend(entries.values(), entries, loc=below, ncols=6, frameon=False)
+
+
+def _hindcast(
+    problem: Problem, particles: Particles, history: History, episode: Episode
+) -> tuple[Forecast, int]:
+    """Forecasts of real steps, as far ahead as they keep their skill: for an unstable system, a few."""
+    measured, real = np.array(problem.model.channels.measured), episode.observations
+    lead_in = min(_LEAD_IN, len(episode) // 3)
+    for ahead in [length for length in _HORIZONS if length < len(episode) * _HORIZONS[-2]]:
+        rows, hidden = real.copy(), np.arange(len(real)) - lead_in - 1
+        rows[
+            np.ix_(np.flatnonzero((hidden >= 0) & (hidden % (ahead + min(ahead, lead_in)) < ahead)), measured)
+        ] = np.nan
+        forecast = Forecast(problem, particles, history, [replace(episode, observations=rows)], 0)
+        low, high = forecast.interval()
+        off = np.fmax(np.abs(high - real), np.abs(low - real))[:, measured]
+        if np.nanquantile(off / spread(real[:, measured].T), 0.95) < _SKILL:
+            break
+    return forecast, min(ahead, len(episode) - lead_in)

@@ -34,25 +34,25 @@ class Posterior:
         """`n` joint draws, by parameter name. Known parameters are included, as constants."""
         rng = self._rng if seed is None else np.random.default_rng(seed)
         draws = self.particles.draw(n, rng) if self.history else self.problem.prior.sample(n, rng)
-        return dict(zip(self.problem.prior.names, draws, strict=True))
+        return self.problem.prior.by_name(draws)
 
     def mean(self) -> dict[str, float]:
         """Each parameter's mean. On a ridge the means need not fit the data together, as draws do."""
         means = self.particles.values @ self.particles.weights
-        return dict(zip(self.problem.prior.names, means.tolist(), strict=True))
+        return self.problem.prior.by_name(means.tolist())
 
     def best(self) -> dict[str, float]:
         """The one parameter set that predicts best. Unlike the means, it fits the data even on a ridge."""
         if (best := self.particles.best) is None:  # then the most typical draw
             best = self.particles.representatives(1, np.random.default_rng(0))[:, 0]
-        return dict(zip(self.problem.prior.names, best.tolist(), strict=True))
+        return self.problem.prior.by_name(best.tolist())
 
     def interval(self, mass: float = 0.9) -> dict[str, tuple[float, float]]:
         """Each parameter's central credible interval."""
         if not 0 < mass <= 1:
             raise ValueError(f"`mass` is a probability, such as 0.9, not {mass}.")
         low, high = self.particles.quantiles([(1 - mass) / 2, (1 + mass) / 2]).tolist()
-        return dict(zip(self.problem.prior.names, zip(low, high, strict=True), strict=True))
+        return self.problem.prior.by_name(zip(low, high, strict=True))
 
     @property
     def misfit(self) -> bool:
@@ -66,10 +66,10 @@ class Posterior:
             truth: Values to show alongside, if you know them.
         """
         self.problem.prior.check_names(truth or ())
-        return summarise(self.problem.prior, self.particles, sum(map(len, self.history)), truth)
+        return summarise(self.problem, self.particles, sum(map(len, self.history)), truth)
 
     def plot(self, truth: dict[str, float] | None = None) -> Figure:
-        """Prior against posterior, the strongest trade-off, and simulated against real trajectories."""
+        """Prior against posterior, the strongest trade-off, and forecasts against real steps."""
         from abc_agents.inference.plots import plot_posterior  # Matplotlib is slow to import
 
         self.problem.prior.check_names(truth or ())

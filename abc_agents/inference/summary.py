@@ -5,14 +5,17 @@ from scipy.sparse.csgraph import connected_components
 
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.particles import Particles
-from abc_envs.prior import Prior
+from abc_agents.simulation.gauges import Gauges
+from abc_agents.simulation.problem import Problem
+from abc_envs.channels import Channels
 
 _LEVELS = [0.05, 0.5, 0.95]
 _EDGE = 0.02  # the share of the prior at each end that counts as its edge
 
 
-def summarise(prior: Prior, particles: Particles, steps: int, truth: dict[str, float] | None) -> str:
+def summarise(problem: Problem, particles: Particles, steps: int, truth: dict[str, float] | None) -> str:
     """The text of `Posterior.summary`."""
+    prior = problem.prior
     before = prior.quantiles(np.tile(_LEVELS, (len(prior.unknown), 1)))
     after = particles.quantiles(_LEVELS).T
     table = [["parameter", "prior 90%", "median", "posterior 90%", *["truth"] * bool(truth)]]
@@ -25,13 +28,13 @@ def summarise(prior: Prior, particles: Particles, steps: int, truth: dict[str, f
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
     title = f"Posterior after {steps:,} real steps" if steps else "No real steps yet: this is the prior"
-    return "\n".join([title, *lines, *(notes(prior, particles) if steps else [])])
+    return "\n".join([title, *lines, *(notes(problem, particles) if steps else [])])
 
 
-def notes(prior: Prior, particles: Particles) -> list[str]:
+def notes(problem: Problem, particles: Particles) -> list[str]:
     """One line for each thing that a user should know before trusting the table."""
     lines = [f"WARNING: {warning}" for warning in particles.warnings]
-    coordinates = Coordinates(prior)
+    coordinates = Coordinates(prior := problem.prior)
     covariance = spread_of(coordinates, particles)
     tied = ridges(covariance)
     for group in tied:
@@ -44,6 +47,10 @@ def notes(prior: Prior, particles: Particles) -> list[str]:
     edges = prior.quantiles(np.tile([_EDGE, 1 - _EDGE], (len(prior.unknown), 1)))
     for name, row in zip(prior.unknown, prior.unknown_rows, strict=True):
         values = particles.values[row]
+        if name in prior.discrete and not np.ptp(
+            values
+        ):  # sure of one value, which is no pressure to go beyond
+            continue
         for side, beyond in ("lower", values < edges[row, 0]), ("upper", values > edges[row, 1]):
             if particles.weights[beyond].sum() > 0.25:
                 lines.append(f"{name} is piled at the {side} edge of its prior: consider a wider one.")
@@ -51,18 +58,30 @@ def notes(prior: Prior, particles: Particles) -> list[str]:
     figures = particles.diagnostics
     if figures.get("nan_share"):
         lines.append(f"{figures['nan_share']:.0%} of draws from the prior gave NaN and were rejected.")
-    for label, noise in (
-        ("Sensor noise", particles.sensor_noise),
-        ("Unmodelled step error", particles.state_noise),
-    ):
-        if noise is not None and noise.any():
-            lines.append(f"{label} (sd): {', '.join(f'{sd:.2g}' for sd in noise)}.")
+    channels = problem.model.channels
+    if (noise := particles.sensor_noise) is not None and noise.any():
+        named = (f"{channels.label(i)} " * bool(channels.names) + f"{sd:.2g}" for i, sd in enumerate(noise))
+        lines.append(f"Sensor noise (sd): {', '.join(named)}.")
+    if particles.gauges:
+        lines += _habits(channels, particles.gauges)
+    if (noise := particles.state_noise) is not None and noise.any():
+        lines.append(f"Unmodelled step error (sd): {', '.join(f'{sd:.2g}' for sd in noise)}.")
     if shown := {
         name: value for name, value in figures.items() if value and name not in ("misfit", "nan_share")
     }:
         lines.append(
             "Sampler: " + ", ".join(f"{k.replace('_', ' ')} {v:.5g}" for k, v in shown.items()) + "."
         )
+    return lines
+
+
+def _habits(channels: Channels, gauges: Gauges) -> list[str]:
+    lines = []
+    for channel, (step, low, high, growth, held) in enumerate(zip(*gauges, strict=True)):
+        habits = [f"rounds to steps of {step:.3g}"] * bool(step) + ["holds its last value"] * bool(held)
+        habits += [f"is clipped at {limit:.5g}" for limit in (low, high) if np.isfinite(limit)]
+        habits += [f"has noise that grows with readings beyond {1 / growth:.2g}"] if growth else []
+        lines += [f"The sensor of {channels.label(channel)} {' and '.join(habits)}."] if habits else []
     return lines
 
 
@@ -75,7 +94,7 @@ def spread_of(coordinates: Coordinates, particles: Particles) -> np.ndarray:
 
 def ridges(covariance: np.ndarray) -> list[np.ndarray]:
     """Groups of parameters that are loose one by one, but much tighter in combination."""
-    sd = np.sqrt(np.diag(covariance)) + 1e-300
+    sd = np.sqrt(np.diag(covariance)) + 1e-100
     correlation = covariance / np.outer(sd, sd)
     precision = np.linalg.inv(correlation + 1e-6 * np.eye(len(sd)))
     loose = np.flatnonzero((sd > 0.03) & (np.diag(precision) > 5.0))

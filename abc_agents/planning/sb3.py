@@ -114,7 +114,10 @@ class SB3Planner:
             return params[:, rng.integers(params.shape[1], size=n)]
 
         def make_env() -> gym.Env:
-            return _TrainingEnv(sampling_env(problem.model, problem.prior, resample, problem.horizon), seen)
+            env = sampling_env(problem.model, problem.prior, resample, problem.horizon)
+            if layout := problem.model.channels.layout:
+                env = gym.wrappers.TransformObservation(env, layout.flatten, layout.flat)
+            return _TrainingEnv(env, seen)
 
         def counted(*_: Any) -> bool:
             count_steps(self.envs)

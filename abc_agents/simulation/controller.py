@@ -1,5 +1,6 @@
 """Lets a policy act on a real env, whose state it must infer from observations."""
 
+import math
 import zlib
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ from abc_agents.core import Context, Filter, Memory, Policy
 from abc_agents.simulation.comparison import disagreement
 from abc_agents.simulation.cubature import CubatureFilter, Noise, first_guess
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import wrap_angles
+from abc_agents.simulation.rows import under, wrap_angles
 
 # The first three are in units of each row's scale.
 _LEAST_NOISE = 3e-4  # keeps the filter listening to its sensors
@@ -25,6 +26,7 @@ class _Carried(NamedTuple):
     time: np.ndarray  # (n,), of the last step
     belief: np.ndarray  # (state size, points, n): the filter's cloud, or one exact state, or no points
     actions: np.ndarray  # (action size, n), those taken then
+    seen: np.ndarray  # (channels, n), the latest reading of each, inputs included
 
 
 _HEAD = len(_Carried._fields)
@@ -58,12 +60,13 @@ class Controller:
         self._typical = params[:, :1].copy()
         self._stamp = zlib.crc32(params.tobytes() + repr(seed).encode())
         self._filters: dict[int, Filter] = {}
-        self._unclaimed: tuple[np.ndarray, Memory] | None = None  # the last observations, and their memory
+        self._unclaimed: tuple[bytes, Memory] | None = None  # the last observations, and their memory
+        self._channels, self._holds = problem.model.channels, bool(problem.gauges.held.any())
         self._exact = self._filtering = False
         if problem.model.rewindable and (watchful or policy.reads == "states" or not policy.frozen):
             survey = problem.survey
             noisy = sensor_noise is not None and (sensor_noise > _EXACT * survey.observation_scale).any()
-            self._exact = problem.sensors.complete and not noisy
+            self._exact = problem.sensors.complete and not (noisy or problem.gauges.crude)
             self._filtering = watchful or not self._exact
         if self._filtering:
             sensors = np.hypot(
@@ -80,40 +83,46 @@ class Controller:
         rng: np.random.Generator,
         preview: np.ndarray | None = None,
     ) -> tuple[np.ndarray, Memory]:
-        """Actions, (action size, n), for observations, (observation size, n).
+        """Actions, (action size, n), for observations of all channels, (channels, n). NaN is a missing one.
 
         Args:
             starts: Which envs begin an episode. None is for a caller who tells nothing and hands back no
                 memory: an observation then continues the last call's episode if it could have. A frozen
                 policy that needs no filter is spared that check, and is always told time 0.
-            preview: See `Context`.
+            preview: See `Context`. By default, the observations' own inputs.
         """
-        n = observations.shape[1]
-        unclaimed = starts is None and (self._filtering or not self.policy.frozen)
-        if unclaimed and self._unclaimed and self._unclaimed[0].shape == observations.shape:
+        n, asked, anonymous = observations.shape[1], observations.tobytes(), starts is None
+        missing = math.isnan(np.vdot(observations, observations))
+        unclaimed = anonymous and (self._filtering or missing or not self.policy.frozen)
+        if unclaimed and self._unclaimed and len(self._unclaimed[0]) == len(asked):
             last, memory = self._unclaimed
-            if last.tobytes() == observations.tobytes() and not self._at_rest(memory):
+            if last == asked and not (missing or self.problem.gauges.crude or self._at_rest(memory)):
                 return _Carried(*memory[:_HEAD]).actions, memory  # the same question gets the same answer
         if memory and len(memory[0]) != n:
             raise ValueError(f"`state` is for {len(memory[0])} env(s), but there are {n} observation(s).")
 
-        states = self.problem.sensors.invert(observations, self._typical) if self._exact else observations[:0]
+        seen = self._filled(observations, memory, starts) if missing else observations.copy()
+        inputs, measured = self._parts(seen)
+        states = (
+            self.problem.sensors.invert(measured, under(self._typical, inputs)) if self._exact else seen[:0]
+        )
         if self._filtering:
             belief, starts = self._follow(observations, memory, starts)
             states = states if self._exact else self._filter(n).mean((belief,))
         else:
-            belief = states[:, None].copy() if unclaimed else states[:, None]  # it may be the caller's array
+            belief = states[:, None]
             if unclaimed and memory:
-                starts = self._surprise(memory, observations) > _UNRELATED
+                starts = self._surprise(memory, seen) > _UNRELATED
         time = memory[0] + 1 if memory else np.zeros(n, dtype=int)
         if memory and starts is not None:
             time[starts] = 0
 
         own = memory[_HEAD + 1 :] if memory and memory[_HEAD:] and memory[_HEAD][0] == self._stamp else ()
-        inputs = states if self.policy.reads == "states" else observations
-        actions, own = self.policy.act(inputs, own, Context(time, preview), rng)
-        memory = (time, belief, actions, np.full(n, self._stamp), *own) if own else (time, belief, actions)
-        self._unclaimed = (observations.copy(), memory) if unclaimed else None
+        preview = inputs[None] if preview is None and inputs is not None else preview
+        shown = states if self.policy.reads == "states" else seen
+        actions, own = self.policy.act(shown, own, Context(time, preview), rng)
+        memory = (time, belief, actions, seen, *((np.full(n, self._stamp), *own) if own else ()))
+        self._unclaimed = (asked, memory) if anonymous else None
         return actions, memory
 
     @staticmethod
@@ -126,31 +135,64 @@ class Controller:
         memory: Memory = ()
         for time, step in enumerate(zip(observations, actions, strict=True), skipped):
             observation, action = (part.reshape(-1, 1).astype(float) for part in step)
-            belief = np.zeros((0, 0, 1))
+            belief, going_on = np.zeros((0, 0, 1)), np.zeros(1, dtype=bool)
+            seen = self._filled(observation, memory, going_on) if np.isnan(observation).any() else observation
             if self._filtering:
-                belief, _ = self._follow(observation, memory, np.zeros(1, dtype=bool))
-            memory = np.array([time]), belief, action
+                belief, _ = self._follow(observation, memory, going_on)
+            memory = np.array([time]), belief, action, seen
         return memory
+
+    def _parts(self, observations: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+        """The known inputs, if there are any, and the measured channels."""
+        if not self._channels.inputs:
+            return None, observations
+        return observations[self._channels.inputs], observations[self._channels.measured]
+
+    def _filled(
+        self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray | None
+    ) -> np.ndarray:
+        """For a missing reading: what an exact state predicts, else the last one, else a start's."""
+        model, (inputs, _) = self.problem.model, self._parts(observations)
+        params = under(self._typical, inputs)
+        usual = np.zeros((len(self._channels.measured), 1))
+        if model.rewindable:
+            usual = model.observe(self.problem.survey.starts[:, :1], params)
+        if memory:
+            last = _Carried(*memory[:_HEAD])
+            before, expected = self._parts(last.seen)
+            if self._exact:
+                states = self.problem.sensors.invert(expected, then := under(self._typical, before))
+                expected = model.observe(model.step(states, last.actions, then).states, params)
+            usual = np.where(np.isfinite(expected) & (True if starts is None else ~starts), expected, usual)
+        filled = observations.copy()
+        filled[self._channels.measured] = usual
+        return np.where(np.isnan(observations), filled, observations)
 
     def _follow(
         self, observations: np.ndarray, memory: Memory | None, starts: np.ndarray | None
     ) -> tuple[np.ndarray, np.ndarray | None]:
         """The filter's new belief, and which envs begin an episode, which it guesses if it is not told."""
-        n = observations.shape[1]
-        tracker, self.surprise, from_reset = self._filter(n), np.zeros(n), starts is not None
-        last = _Carried(*memory[:_HEAD]) if memory else None
+        n, (inputs, measured) = observations.shape[1], self._parts(observations)
+        tracker, self.surprise = self._filter(n), np.zeros(n)
+
+        def begin(from_reset: bool) -> np.ndarray:
+            return tracker.start(first_guess(self.problem, measured, from_reset, inputs), measured, inputs)[
+                0
+            ][0]
+
+        last, told = _Carried(*memory[:_HEAD]) if memory else None, starts is not None
         if last is None or last.belief.shape[1] <= 1 or (starts is not None and starts.all()):
             # Without a cloud to go on from, this may be the middle of an episode.
-            guess = first_guess(self.problem, observations, starts is None or bool(starts.all()))
-            return tracker.start(guess, observations)[0][0], starts
-        readings = np.full((1, 2 + len(observations), n), np.nan)  # `predict` is told no reward
-        readings[0, 2:] = observations
-        (belief,), (errors, deviations) = tracker.run((last.belief,), last.actions[None], readings)
-        self.surprise = np.square(errors[0, 2:] / deviations[0, 2:]).sum(axis=0) / len(observations)
+            return begin(starts is None or bool(starts.all())), starts
+        before, earlier = self._parts(last.seen)
+        readings = np.full((1, 2 + len(measured), n), np.nan)  # `predict` is told no reward
+        readings[0, 2:] = self.problem.gauges.fresh(measured.T, earlier.T).T if self._holds else measured
+        both = None if inputs is None else np.array([before, inputs])
+        (belief,), (errors, deviations) = tracker.run((last.belief,), last.actions[None], readings, both)
+        self.surprise = np.square(errors[0, 2:] / deviations[0, 2:]).sum(axis=0) / len(measured)
         starts = self.surprise > _UNRELATED if starts is None else starts
         if (anew := starts | ~np.isfinite(self.surprise)).any():
-            (fresh,), _ = tracker.start(first_guess(self.problem, observations, from_reset), observations)
-            belief = np.where(anew, fresh, belief)
+            belief = np.where(anew, begin(told), belief)
         return belief, starts
 
     def _surprise(self, memory: Memory, observations: np.ndarray) -> np.ndarray:
@@ -158,11 +200,15 @@ class Controller:
         if not self._exact:
             return np.zeros(observations.shape[1])
         model, survey, last = self.problem.model, self.problem.survey, _Carried(*memory[:_HEAD])
-        n, noise = observations.shape[1], None
+        n, noise, (inputs, measured) = observations.shape[1], None, self._parts(observations)
         if len(survey.noise_rows):
             noise = np.random.default_rng(0).standard_normal((model.noise_size, _NOISE_DRAWS * n))
-        after = model.step(last.belief[:, 0], last.actions, self._typical, noise).states
-        errors = model.observe(after, self._typical).reshape(len(observations), -1, n) - observations[:, None]
+        then = under(self._typical, self._parts(last.seen)[0])
+        after = model.step(last.belief[:, 0], last.actions, then, noise).states
+        errors = (
+            model.observe(after, under(self._typical, inputs)).reshape(len(measured), -1, n)
+            - measured[:, None]
+        )
         errors = wrap_angles(errors, self.problem.sensors.angle_channels)
         variances = (_MODEL_ERROR * survey.observation_scale[:, None]) ** 2
         if noise is not None:
@@ -174,9 +220,9 @@ class Controller:
         model, last = self.problem.model, _Carried(*memory[:_HEAD])
         if not last.belief.size:  # there is no telling
             return True
-        states = last.belief.mean(axis=1)
-        after = model.step(states, last.actions, self._typical).states
-        now, then = (model.observe(each, self._typical).astype(np.float32) for each in (states, after))
+        states, params = last.belief.mean(axis=1), under(self._typical, self._parts(last.seen)[0])
+        after = model.step(states, last.actions, params).states
+        now, then = (model.observe(each, params).astype(np.float32) for each in (states, after))
         return np.array_equal(now, then)
 
     def _filter(self, n: int) -> Filter:

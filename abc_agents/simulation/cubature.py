@@ -11,14 +11,16 @@ import numpy as np
 from scipy import special
 
 from abc_agents.core import Guess, Innovations, Memory
-from abc_agents.simulation.kalman import Update, condition, follow
+from abc_agents.simulation.gauges import Gauges
+from abc_agents.simulation.kalman import LIKELIHOOD, Update, condition, follow
 from abc_agents.simulation.kernels import Kernels
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import scheduled, wrap_angles
+from abc_agents.simulation.rows import scheduled, under, wrap_angles
 
 _ANGLE_SPREAD = 0.3  # radians; wider clouds curl around the circle
 _LOOSE = 2.0  # of a variable's scale: a guess wide enough for the first readings to decide
 _NOISE_POINTS = 12  # pairs, at least: enough to see a threshold that a simulator puts its noise through
+_IDEAL = np.column_stack(Gauges.ideal(2)[:4])  # for the reward and the ending
 _DESIGNS = 64  # Latin hypercubes, of which the least correlated is taken
 
 
@@ -38,9 +40,9 @@ class Noise(NamedTuple):
 
 
 class CubatureFilter:
-    """A `Filter` under given parameters, (parameters, 1 or lanes), and noise."""
+    """A `Filter` under given parameters, (parameters, 1 or lanes), and noise. `report` is `Update`'s."""
 
-    def __init__(self, problem: Problem, params: np.ndarray, noise: Noise) -> None:
+    def __init__(self, problem: Problem, params: np.ndarray, noise: Noise, report: int = LIKELIHOOD) -> None:
         model, survey = problem.model, problem.survey
         self._model, self._kernels = model, Kernels(model)
         self._params = np.array(params[None], float, order="C")
@@ -60,12 +62,15 @@ class CubatureFilter:
             np.ascontiguousarray(np.vstack([*outcomes, still if noise.state is None else noise.state])),
             np.r_[np.full(len(outcomes), np.inf), survey.state_scale],
             sigma_points(size, 0),
+            _IDEAL,
         )
         self._after_reading = Update(
             np.r_[np.isin(np.arange(channels), problem.sensors.angle_channels), periodic],
             np.ascontiguousarray(np.vstack([noise.sensors, still])),
             np.r_[survey.observation_scale, survey.state_scale],
             joint[:size].copy(),
+            np.column_stack(problem.gauges[:4]),
+            report,
         )
 
     def start(
@@ -117,14 +122,16 @@ class CubatureFilter:
         return self._params if inputs is None else scheduled(self._params[0], inputs)
 
 
-def first_guess(problem: Problem, observations: np.ndarray, from_reset: bool) -> Guess:
+def first_guess(
+    problem: Problem, observations: np.ndarray, from_reset: bool, inputs: np.ndarray | None = None
+) -> Guess:
     """Where first observations, (observation size, n), put the state.
 
     What is observed gets a loose guess, so that the reading decides. What is hidden comes from the
     simulator's start states after a reset, and otherwise from all the states that it visits.
     """
     survey, sensors, periodic = problem.survey, problem.sensors, problem.model.periodic
-    usual = problem.prior.median[:, None]
+    usual = under(problem.prior.median[:, None], inputs)
     if (missing := np.isnan(observations)).any():
         observations = np.where(missing, problem.model.observe(survey.starts[:, :1], usual), observations)
     mean = sensors.invert(observations, usual).copy()

@@ -7,6 +7,7 @@ state's new covariance.
 Point j of lane l is column j * lanes + l. "Rows" are the channels that are read, followed by the state.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,13 @@ from abc_envs.compiled import cached_njit
 OUTLIER = 4.0
 """Past this many standard deviations, a reading is taken for a glitch or an event that the model missed."""
 
+LIKELIHOOD, TESTS, PREDICTIONS = range(3)
+"""What errors are reported for. A rounded or clipped reading gets one that gives the right likelihood, or
+for tests one that averages to zero. For predictions, a missing one gets the mean and deviation expected."""
+
 _TURN = 2 * np.pi
+_ROOT_HALF, _ROOT_TURN = math.sqrt(0.5), math.sqrt(_TURN)
+_FINE, _FAR = 1e-3, 30.0  # standard deviations: a rounding that does not matter, and where chances underflow
 _compiled = cached_njit(nogil=True, error_model="numpy", fastmath={"contract", "reassoc", "nsz", "arcp"})
 
 
@@ -29,12 +36,16 @@ class Update(NamedTuple):
         scales: Each row's typical size. An outlier loosens the state by as much as it missed in these
             units, so that the next reading locks on again. Infinity exempts a channel.
         pattern: The standardised points to draw afterwards, (state size, points).
+        gauges: Each channel's step, limits and growth of noise, as in `Gauges`: shape (channels, 4).
+        report: What the errors are for.
     """
 
     angles: np.ndarray
     noise: np.ndarray
     scales: np.ndarray
     pattern: np.ndarray
+    gauges: np.ndarray
+    report: int = LIKELIHOOD
 
 
 def follow(
@@ -144,9 +155,9 @@ def _factorise(
 ) -> np.ndarray:
     """The covariance's Cholesky factor, a column at a time. Each reading moves `mean` along its column."""
     (rows, points, lanes), channels = centred.shape, len(actual)
-    angles, noise, scales, _ = update
+    angles, noise, scales, _, gauges, report = update
     root, column = np.empty((rows, rows, lanes)), np.empty(lanes)
-    shift, inverse, shock = np.empty(lanes), np.empty(lanes), np.zeros(lanes)
+    shift, inverse, surprise, shock = np.empty(lanes), np.empty(lanes), np.empty(lanes), np.zeros(lanes)
     for c in range(rows):
         for r in range(c, rows):
             for i in range(lanes):
@@ -157,8 +168,11 @@ def _factorise(
             for i in range(lanes):
                 column[i] /= points
             if r == c:
+                growth = gauges[c, 3] if c < channels else 0.0
                 for i in range(lanes):  # the sliver keeps rounding from making the pivot negative
-                    column[i] = column[i] * (1.0 + 1e-13) + noise[c, i] ** 2
+                    column[i] = column[i] * (1.0 + 1e-13) + noise[c, i] ** 2 * (
+                        1.0 + (growth * mean[c, i]) ** 2
+                    )
             for k in range(c):
                 for i in range(lanes):
                     column[i] -= root[r, k, i] * root[c, k, i]
@@ -171,9 +185,16 @@ def _factorise(
                     deviation = np.sqrt(max(column[i], noise[c, i] ** 2)) if read else 1.0
                     errors[c, i], deviations[c, i] = error, deviation
                     excess = max(error**2 - (OUTLIER * deviation) ** 2, 0.0)
-                    shock[i] += excess / scales[c] ** 2
+                    surprise[i] = excess / scales[c] ** 2
                     inverse[i] = 1.0 / np.sqrt(deviation**2 + excess) if read else 0.0
                     shift[i] = error * inverse[i]
+                if gauges[c, 0] > 0.0 or gauges[c, 1] > -np.inf or gauges[c, 2] < np.inf:
+                    found = errors[c], deviations[c], inverse, shift, surprise
+                    _censor(gauges[c], scales[c], actual[c], report == TESTS, *found)
+                for i in range(lanes):
+                    shock[i] += surprise[i]
+                    if report == PREDICTIONS and actual[c, i] != actual[c, i]:
+                        errors[c, i], deviations[c, i] = mean[c, i], np.sqrt(max(column[i], noise[c, i] ** 2))
             elif r == c:
                 for i in range(lanes):
                     column[i] = max(column[i], 0.0) + min(shock[i], 1.0) * scales[c] ** 2
@@ -182,6 +203,49 @@ def _factorise(
                 root[r, c, i] = column[i] * inverse[i]
                 mean[r, i] += root[r, c, i] * shift[i]
     return root
+
+
+@_compiled
+def _censor(
+    gauge: np.ndarray,
+    scale: float,
+    actual: np.ndarray,
+    for_tests: bool,
+    errors: np.ndarray,
+    deviations: np.ndarray,
+    inverse: np.ndarray,
+    shift: np.ndarray,
+    surprise: np.ndarray,
+) -> None:
+    """Redo one channel's update for readings that only give a range, by matching the truncated moments.
+
+    The error becomes a deviance residual, which with its deviation gives the chance of that range.
+    """
+    half, low, high = gauge[0] / 2, gauge[1], gauge[2]
+    for i in range(len(actual)):
+        clipped, sd = actual[i] <= low or actual[i] >= high, deviations[i]
+        if not (clipped or (half > _FINE * sd and actual[i] == actual[i])):
+            continue
+        # Mirrored, so that the range is mostly above the prediction. Both ends are in standard deviations.
+        side = -1.0 if actual[i] <= low or (errors[i] < 0.0 and not clipped) else 1.0
+        near = (side * errors[i] - half) / sd
+        far = _FAR + abs(near) if clipped else near + 2 * half / sd
+        likeliest = 1.0 if clipped else math.erf(half / sd * _ROOT_HALF)
+        chance = 0.5 * (math.erfc(near * _ROOT_HALF) - math.erfc(far * _ROOT_HALF))
+        deviance = near if near > _FAR else math.sqrt(max(-2.0 * math.log(chance / likeliest), 0.0))
+
+        if near > OUTLIER:  # as for any outlier, at the near end
+            mean, surprise[i] = near, (near**2 - OUTLIER**2) * (sd / scale) ** 2
+            inverse[i] = 1.0 / (sd * math.sqrt(1.0 + near**2 - OUTLIER**2))
+            shift[i] = side * near * sd * inverse[i]
+        else:
+            at_near, at_far = math.exp(-0.5 * near**2) / _ROOT_TURN, math.exp(-0.5 * far**2) / _ROOT_TURN
+            mean = (at_near - at_far) / chance
+            told = math.sqrt(min(max(mean**2 - (near * at_near - far * at_far) / chance, 1e-30), 1.0))
+            inverse[i], shift[i], surprise[i] = told / sd, side * mean / told, 0.0
+        if not for_tests:
+            deviations[i] = scale if clipped else 2 * half / (_ROOT_TURN * likeliest)
+        errors[i] = side * (mean if for_tests else deviance) * deviations[i]
 
 
 @_compiled

@@ -68,14 +68,20 @@ def _compiled(loop: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
 
 
 def free_run(
-    model: Model, states: np.ndarray, actions: np.ndarray, params: np.ndarray, kicks: np.ndarray | None = None
+    model: Model,
+    states: np.ndarray,
+    actions: np.ndarray,
+    params: np.ndarray,
+    kicks: np.ndarray | None = None,
+    noise: np.ndarray | None = None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """What is observed while actions are played from states, (state size, n), with no noise and no end.
+    """What is observed while actions are played from states, (state size, n), with no end.
 
     Args:
         actions: Shape (steps, action size, n).
         params: Shape (1 or steps + 1, parameters, n).
         kicks: What to add to the state after each step, shape (steps, state size, n).
+        noise: The model's own, shape (steps, noise size, n). By default there is none.
 
     Returns:
         The observations, the start's included, shape (steps + 1, observation size, n); and the last states.
@@ -86,7 +92,7 @@ def free_run(
         for array in (states, actions, params, np.zeros((len(actions), 0, 0)) if kicks is None else kicks)
     )
     return seen, Kernels(model).run(
-        _free_run, len(actions), *arrays, np.zeros((1, model.noise_size, 1)), seen
+        _free_run, len(actions), *arrays, np.zeros((1, model.noise_size, 1)) if noise is None else noise, seen
     )
 
 
@@ -97,7 +103,7 @@ def _free_run(
     actions: np.ndarray,
     params: np.ndarray,
     kicks: np.ndarray,
-    calm: np.ndarray,
+    noise: np.ndarray,
     seen: np.ndarray,
 ) -> np.ndarray:
     size, n = states.shape
@@ -105,7 +111,8 @@ def _free_run(
     for t in range(len(seen)):
         if t:
             out, at = np.empty((size + 2, n)), (t - 1) % len(params)
-            if advance(states, actions[t - 1 : t], params[at : at + 1], calm, 1.0, out, 0, n):
+            draws = noise[(t - 1) % len(noise) :][:1]
+            if advance(states, actions[t - 1 : t], params[at : at + 1], draws, 1.0, out, 0, n):
                 return states[:0]
             states = out[:size]
             for row in range(kicks.shape[1]):

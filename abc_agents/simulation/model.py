@@ -1,6 +1,7 @@
 """Chooses the `Model` that runs a simulator."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
@@ -45,7 +46,12 @@ def sampling_env(model: Model, prior: Prior, resample: Resampler, horizon: int) 
     """The model's simulator as an env that draws new parameters at each reset."""
     if isinstance(model.simulator, EnvSimulator):
         return gym.wrappers.TimeLimit(ResampledEnv(model.simulator, prior.names, resample), horizon)
-    return gym.wrappers.TimeLimit(SimulatorEnv(model.simulator, resample=resample), horizon)
+    varied = partial(_with_varied_inputs, prior, resample)
+    return gym.wrappers.TimeLimit(SimulatorEnv(model.simulator, resample=varied), horizon)
+
+
+def _with_varied_inputs(prior: Prior, resample: Resampler, n: int, rng: np.random.Generator) -> np.ndarray:
+    return prior.vary_inputs(resample(n, rng), rng)
 
 
 def step_noise(model: Model, n: int, rng: np.random.Generator) -> np.ndarray | None:

@@ -46,6 +46,12 @@ def in_turn(array: np.ndarray, n: int) -> np.ndarray:
 def scheduled(params: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """Parameters, (parameters, n), with each time's known inputs, (times, inputs, n), as their last rows."""
     n = max(params.shape[1], inputs.shape[2])
-    timed = np.repeat(in_turn(params, n)[None], len(inputs), axis=0)
-    timed[:, len(params) - inputs.shape[1] :] = inputs[..., np.arange(n) % inputs.shape[2]]
+    timed, first = np.empty((len(inputs), len(params), n)), len(params) - inputs.shape[1]
+    timed[:, :first] = params[:first] if params.shape[1] in (1, n) else in_turn(params[:first], n)
+    timed[:, first:] = inputs if inputs.shape[2] in (1, n) else inputs[..., np.arange(n) % inputs.shape[2]]
     return timed
+
+
+def under(params: np.ndarray, inputs: np.ndarray | None) -> np.ndarray:
+    """`scheduled` for one time, whose inputs, if there are any, have shape (inputs, n)."""
+    return params if inputs is None or not len(inputs) else scheduled(params, inputs[None])[0]

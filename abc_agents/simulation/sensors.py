@@ -3,13 +3,13 @@
 import numpy as np
 
 from abc_agents.core import Model
-from abc_agents.simulation.rows import spread, wrap_angles
+from abc_agents.simulation.rows import in_turn, spread, wrap_angles
 from abc_agents.simulation.survey import Survey
 from abc_envs.prior import Prior
 from abc_envs.spaces import random_actions
 
 _NUDGE = 1e-4  # in units of the state's scale; large enough for observations in float32
-_CLOSE = 1e-3
+_CLOSE, _SINGLE, _DIRECT = 1e-3, 1e-6, 1e-3
 
 
 class Sensors:
@@ -43,6 +43,9 @@ class Sensors:
             for channel, values in enumerate(seen)
             if any(np.cos(values - probes[row]).min() > 1 - 1e-9 for row in model.periodic)
         )
+        # A channel that is a state variable outweighs those derived from it, which may lag, as MuJoCo's do.
+        copies = np.isclose(seen[:, None], probes, rtol=_SINGLE, atol=0).all(axis=2).any(axis=1)
+        self._units = self._scale * np.where(copies, _DIRECT, 1.0)[:, None]
         drawn = prior.sample(4, rng)
         self.calibrated = not (np.abs(model.observe(probes, drawn) - seen) > 1e-9 * self._scale).any()
         inferred = self.invert(seen, params)
@@ -65,7 +68,8 @@ class Sensors:
             return observations
         size, n = self._model.state_size, observations.shape[1]
         if n > 4096:  # keeps the table of distances small
-            return np.hstack([self.invert(part, params) for part in np.array_split(observations, 2, axis=1)])
+            halves = (np.array_split(each, 2, axis=1) for each in (observations, in_turn(params, n)))
+            return np.hstack([self.invert(*half) for half in zip(*halves, strict=True)])
         target = observations / self._scale
         states = self._bank[:, (target.T @ self._bank_seen - self._bank_norms).argmax(axis=1)]
         ridge = 1e-8 * _NUDGE**2 * np.eye(size)
@@ -77,7 +81,7 @@ class Sensors:
             change[:, -1] = observations - seen[:, -1]
             if self.angle_channels:
                 change = wrap_angles(change, self.angle_channels)
-            change = (change / self._scale[..., None]).transpose(2, 0, 1)
+            change = (change / self._units[..., None]).transpose(2, 0, 1)
             normal = change[..., :-1].transpose(0, 2, 1) @ change
             step = _NUDGE * np.linalg.solve(normal[..., :-1] + ridge, normal[..., -1:])[..., 0].T
             largest = np.abs(step).max()

@@ -46,6 +46,11 @@ class Survey:
     reward_range: tuple[float, float]
     noise_rows: np.ndarray
 
+    @property
+    def whole(self) -> np.ndarray:
+        """Which state variables were always whole numbers."""
+        return (self.states == np.round(self.states)).all(axis=1)
+
 
 @dataclass(frozen=True)
 class _HeldRandom:

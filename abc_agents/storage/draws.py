@@ -9,6 +9,8 @@ import numpy as np
 
 from abc_agents.inference.history import History
 from abc_agents.inference.particles import Particles
+from abc_agents.simulation.cubature import first_guess
+from abc_agents.simulation.gauges import Gauges
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import play
@@ -29,6 +31,7 @@ def write_draws(particles: Particles, names: tuple[str, ...]) -> Tree:
         "best": particles.best,
         "sensor_noise": particles.sensor_noise,
         "state_noise": particles.state_noise,
+        "gauges": particles.gauges and particles.gauges._asdict(),
         "diagnostics": dict(particles.diagnostics),
         "warnings": tuple(particles.warnings),
     }
@@ -46,6 +49,7 @@ def read_draws(entry: Tree | None, names: tuple[str, ...]) -> Particles | None:
         best=entry["best"],
         sensor_noise=entry["sensor_noise"],
         state_noise=entry["state_noise"],
+        gauges=entry.get("gauges") and Gauges(**entry["gauges"]),
         diagnostics=entry["diagnostics"],
         warnings=entry["warnings"],
     )
@@ -53,8 +57,8 @@ def read_draws(entry: Tree | None, names: tuple[str, ...]) -> Particles | None:
 
 def write_signature(problem: Problem, history: History) -> Tree:
     """Probe where the real data went, where random play goes, and well beyond."""
-    states = np.zeros((0, 0))
-    if problem.model.rewindable:
+    model, states = problem.model, np.zeros((0, 0))
+    if model.rewindable:
         survey, rng = problem.survey, np.random.default_rng(0)
         known = survey.states[:, :_PROBES]
         states = np.hstack(
@@ -62,8 +66,8 @@ def write_signature(problem: Problem, history: History) -> Tree:
         )
         if history:
             seen = np.vstack([episode.observations for episode in history])
-            seen = seen[rng.permutation(len(seen))[: 2 * _PROBES]].T
-            states = np.hstack([problem.sensors.invert(seen, problem.prior.median[:, None]), states])
+            seen = seen[rng.permutation(len(seen))[: 2 * _PROBES]].T[model.channels.measured]
+            states = np.hstack([first_guess(problem, seen, from_reset=False).mean, states])
     return {"states": states, "answers": _answers(problem, states)}
 
 

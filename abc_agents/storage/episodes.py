@@ -20,7 +20,7 @@ def write_history(history: History) -> Tree:
                 e.observations,
                 e.actions,
                 e.rewards,
-                e.inputs,
+                e.intervals,
                 e.terminated,
                 e.from_reset,
                 written[id(e.policy)],
@@ -31,10 +31,10 @@ def write_history(history: History) -> Tree:
 
 
 def end_to_end(episodes: Sequence[tuple[Any, ...]]) -> Tree:
-    """Lay out (observations, actions, rewards, inputs, terminated, from_reset, written policy) tuples."""
+    """Lay out (observations, actions, rewards, intervals, terminated, from_reset, written policy) tuples."""
     if not episodes:
         return {}
-    observations, actions, rewards, inputs, terminated, from_reset, policies = zip(*episodes, strict=True)
+    observations, actions, rewards, intervals, terminated, from_reset, policies = zip(*episodes, strict=True)
     # Each episode of random play has a policy of its own, which is no more than its tag.
     keys = [id(policy) if policy and len(policy) > 1 else repr(policy) for policy in policies]
     distinct = dict(zip(keys, policies, strict=True))
@@ -44,9 +44,9 @@ def end_to_end(episodes: Sequence[tuple[Any, ...]]) -> Tree:
         "observations": _joined(observations),
         "actions": _joined(actions),
         "rewards": _joined(rewards),
-        "inputs": _joined(inputs),
+        "intervals": _joined(intervals),
         "has_rewards": np.array([part is not None for part in rewards]),
-        "has_inputs": np.array([part is not None for part in inputs]),
+        "has_intervals": np.array([part is not None for part in intervals]),
         "terminated": np.array(terminated, dtype=bool),
         "from_reset": np.array(from_reset, dtype=bool),
         "policy": np.array([numbers[key] for key in keys]),
@@ -62,12 +62,12 @@ def read_history(entry: Tree, space: ActionSpace) -> History:
         _parted(entry["observations"], lengths + 1),
         _parted(entry["actions"], lengths),
         _parted(entry["rewards"], lengths * entry["has_rewards"]),
-        _parted(entry["inputs"], (lengths + 1) * entry["has_inputs"]),
+        _parted(entry.get("intervals", np.zeros(0)), lengths * entry.get("has_intervals", False)),
         *(entry[key].tolist() for key in ("terminated", "from_reset", "policy")),
     )
     return [
-        Episode(observations, actions, rewards, terminated, policies[policy], from_reset, inputs)
-        for observations, actions, rewards, inputs, terminated, from_reset, policy in zip(
+        Episode(observations, actions, rewards, terminated, policies[policy], from_reset, intervals=intervals)
+        for observations, actions, rewards, intervals, terminated, from_reset, policy in zip(
             *columns, strict=True
         )
     ]

@@ -128,6 +128,12 @@ def _write_space(space: spaces.Space) -> Tree:
             return {"space": "multi_discrete", "nvec": space.nvec, "start": space.start}
         case spaces.MultiBinary():
             return {"space": "multi_binary", "n": space.n}
+        case spaces.Dict():
+            return {
+                "space": "dict",
+                "keys": list(space.keys()),
+                "parts": list(map(_write_space, space.values())),
+            }
     raise TypeError(f"The space {space} cannot be saved.")
 
 
@@ -143,6 +149,8 @@ def _read_space(entry: Tree) -> spaces.Space:
             return spaces.MultiDiscrete(nvec, nvec.dtype.type, start=start)
         case {"space": "multi_binary", "n": n}:
             return spaces.MultiBinary(n)
+        case {"space": "dict", "keys": keys, "parts": parts}:
+            return spaces.Dict(list(zip(keys, map(_read_space, parts), strict=True)))
     raise ValueError("a space of no known kind")
 
 

@@ -20,6 +20,19 @@ _ROUNDING, _SLIPS = 0.01, 0.1  # of the action's range; and the share of steps, 
 _NEEDED = "Rejection and SMC simulate each episode under the policy that gathered it"
 
 
+def check_complete(history: History) -> None:
+    """Whole episodes are compared with simulated ones, which have no gaps and even steps."""
+    for episode in history:
+        gaps = any(
+            part is not None and np.isnan(part).any() for part in (episode.observations, episode.rewards)
+        )
+        if gaps or episode.intervals is not None:
+            raise ValueError(
+                "Rejection and SMC cannot take missing readings or uneven steps. The default sampler can, "
+                "if the simulator's state can be set."
+            )
+
+
 def check_policies(history: History, space: ActionSpace) -> None:
     """Raise unless every episode can be played again."""
     for index, episode in enumerate(history):

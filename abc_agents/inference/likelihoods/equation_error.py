@@ -37,16 +37,19 @@ class EquationError:
         """Whether each observation gives the state by itself, whatever the parameters."""
         plain = all(e.inputs is None and not np.isnan(e.observations).any() for e in history)
         starts_tell = any(episode.from_reset for episode in history) and tied_rows(problem).any()
+        plain &= not problem.gauges.crude
         return plain and problem.sensors.complete and problem.sensors.calibrated and not starts_tell
 
-    def residuals(self, params: np.ndarray, levels: np.ndarray) -> Innovations:
+    def residuals(
+        self, params: np.ndarray, levels: np.ndarray, extras: np.ndarray | None = None
+    ) -> Innovations:
         model, lanes = self._problem.model, params.shape[1]
         copies: Any = slice(None)
         if self.steps * model.step_cost > _SORTING_COST:  # lanes that differ only in noise share their steps
             params, copies = np.unique(params, axis=1, return_inverse=True)
         each = np.repeat(params, len(self._times), axis=1)
         states, rewards, terminated = model.step(self._states, self._actions, each)
-        predicted = np.vstack([rewards, terminated, model.observe(states, params[:, :1])])
+        predicted = np.vstack([rewards, terminated, model.observe(states, each)])
         misses = self._actual - predicted.reshape(len(predicted), params.shape[1], -1)[:, copies]
         if angles := self._problem.sensors.angle_channels:
             misses[OBSERVED] = wrap_angles(misses[OBSERVED], angles)

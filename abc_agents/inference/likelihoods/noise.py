@@ -20,6 +20,7 @@ _FINE_PRECISION = 1e-7
 _SINGLE_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-12  # of a reading's size, after a step's arithmetic
 _EXACT_BY_CHANCE = 0.2  # each step beyond the unknowns' number lowers the floor by this factor
 _LEAST_STEP_ERROR = 1e-7  # of a state variable's scale
+_LEAST_DITHER = 0.1  # of a rounding step: without noise, the likelihood would have cliffs
 _MOST_NOISE = 3.0  # of a channel's spread
 _TAIL = 0.98  # a quantile that stands for "nearly all"
 _MEDIANS_TO_TAIL = 12.0  # for the square of a Gaussian
@@ -65,8 +66,9 @@ def level_limits(
         (_SINGLE_ROUNDING if single else _DOUBLE_ROUNDING) * sizes,
         large * _EXACT_BY_CHANCE ** (1 + spare),
         _curvature(problem),
+        np.r_[0.0, _LEAST_DITHER * problem.gauges.step],
     ]
-    floor = np.maximum.reduce(floors)
+    floor = np.maximum.reduce(floors) / np.hypot(1.0, np.r_[0.0, problem.gauges.growth] * sizes)
     scale = survey.state_scale if step_errors else np.zeros(0)
     return (
         np.log(np.r_[floor, _LEAST_STEP_ERROR * scale]),

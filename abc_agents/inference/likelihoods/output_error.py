@@ -58,7 +58,9 @@ class OutputError:
         self._pressure = (pressed * (self._best.T @ by_point) / least).T
         self.readings, self.cost = len(self._best) + 2 * size, 2 * windows.cost
 
-    def residuals(self, params: np.ndarray, levels: np.ndarray) -> Innovations:
+    def residuals(
+        self, params: np.ndarray, levels: np.ndarray, extras: np.ndarray | None = None
+    ) -> Innovations:
         changes = self._errors(params) - self._best
         along = self._directions.T @ changes
         changes -= self._directions @ along

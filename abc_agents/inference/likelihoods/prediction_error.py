@@ -11,12 +11,15 @@ from abc_agents.inference.likelihoods.noise import ENDING_NOISE, Levels, level_l
 from abc_agents.inference.likelihoods.residuals import OBSERVED, REWARD, readings
 from abc_agents.inference.likelihoods.roles import has_silent_parameter, tied_rows
 from abc_agents.simulation.cubature import CubatureFilter, Noise, first_guess, sigma_points
+from abc_agents.simulation.kalman import LIKELIHOOD, TESTS
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rows import under
 
 MAX_STATE = 200
 """The most state variables. A step's work grows with their cube."""
 
 _CACHED_NUMBERS = 60_000  # in the sigma points of the lanes that run together, so that they stay in the cache
+_SHIFT = 2.0  # the doubt of the logs' mean start, in units of its scale
 _VECTOR = 8  # lanes that cost no more than one
 _ALGEBRA_COST = 0.1e-9  # nominal seconds for each pair of rows of a sigma point
 
@@ -52,7 +55,7 @@ class PredictionError:
         self.floor, self.ceiling = level_limits(problem, history, step_errors, fine)
         self._from_reset = np.array([episode.from_reset for episode in history])
         self.guess = first_guesses(problem, history) if guess is None else guess
-        self._tied = tied_rows(problem)
+        self._tied, self._report = tied_rows(problem), LIKELIHOOD
         self._rewarded = any(episode.rewards is not None for episode in history)
         # A Gaussian is a poor account of a yes or no, so endings count only where nothing else could tell.
         self._endings = has_silent_parameter(problem)
@@ -66,16 +69,24 @@ class PredictionError:
         self.cost = self.steps * (problem.model.step_cost + _ALGEBRA_COST * (channels + 2 * size) ** 2)
 
     def residuals(
-        self, params: np.ndarray, levels: np.ndarray, shifts: np.ndarray | None = None
+        self,
+        params: np.ndarray,
+        levels: np.ndarray,
+        extras: np.ndarray | None = None,
+        shifts: np.ndarray | None = None,
     ) -> Innovations:
-        """`shifts`, (state size, lanes), move every episode's guess along the columns of its root."""
+        """Each lane may start from a guess of its own.
+
+        Args:
+            extras: Shift the logs' hidden starts together, and then widen them: (2 * hidden, lanes).
+            shifts: Move every episode's guess along the columns of its root: (state size, lanes).
+        """
         results = np.empty((2, *self._shape, params.shape[1]))
         for group in self._groups:
             real, width = group.places >= 0, max(self._width // len(group.members), 1)
             for lanes in (slice(first, first + width) for first in range(0, params.shape[1], width)):
-                found = self._run(
-                    group, params[:, lanes], levels[:, lanes], None if shifts is None else shifts[:, lanes]
-                )
+                moves = (each if each is None else each[:, lanes] for each in (extras, shifts))
+                found = self._run(group, params[:, lanes], levels[:, lanes], *moves)
                 for result, part in zip(results, found, strict=True):
                     part = part.reshape(*part.shape[:2], -1, len(group.members)).transpose(0, 3, 1, 2)
                     result[group.places[real], :, lanes] = part[real]
@@ -87,11 +98,22 @@ class PredictionError:
         other.guess = guess
         return other
 
+    def at(self, extras: np.ndarray) -> "PredictionError":
+        """The same likelihood, with one lane's `extras` made part of its guess."""
+        members = np.arange(len(self.history))
+        return self.started_from(self._moved(self.guess, members, extras[:, None])) if len(extras) else self
+
+    def for_tests(self) -> "PredictionError":
+        """The same filter, with errors that average to zero even where readings are rounded or clipped."""
+        other = copy(self)
+        other._report = TESTS
+        return other
+
     def states(self, params: np.ndarray, levels: np.ndarray) -> np.ndarray:
         states = np.empty((self._shape[0], 2, self._problem.model.state_size))
         for group in self._groups:
             moments = np.empty((len(group.places), *states.shape[1:], len(group.members)))
-            self._run(group, params[:, None], levels[:, None], None, moments)
+            self._run(group, params[:, None], levels[:, None], None, None, moments)
             states[group.places[group.places >= 0]] = moments.transpose(0, 3, 1, 2)[group.places >= 0]
         return states
 
@@ -100,6 +122,7 @@ class PredictionError:
         group: _Group,
         params: np.ndarray,
         levels: np.ndarray,
+        extras: np.ndarray | None,
         shifts: np.ndarray | None,
         moments: np.ndarray | None = None,
     ) -> Innovations:
@@ -113,9 +136,11 @@ class PredictionError:
             reward if self._rewarded else None,
             np.full_like(reward, ENDING_NOISE) if self._endings else None,
         )
-        tracker = CubatureFilter(self._problem, params, noise)
+        tracker = CubatureFilter(self._problem, params, noise, self._report)
         inputs = None if group.inputs is None else group.inputs[0]
-        mean, root = self._guess(members, params)
+        mean, root = self._guess(members, under(params, inputs))
+        if extras is not None and len(extras):
+            mean, root = self._moved(Guess(mean, root), members, extras.repeat(len(group.members), axis=1))
         if shifts is not None:
             mean = mean + np.einsum("ijl,jl->il", root, shifts.repeat(len(group.members), axis=1))
         belief, first = tracker.start(Guess(mean, root), actual[0, OBSERVED], inputs)
@@ -123,6 +148,16 @@ class PredictionError:
             moments[0], moments = (belief[0].mean(axis=1), belief[0].std(axis=1)), moments[1:]
         _, rest = tracker.run(belief, group.actions, actual[1:], group.inputs, moments)
         return Innovations(*(np.concatenate([a[None], b]) for a, b in zip(first, rest, strict=True)))
+
+    def _moved(self, guess: Guess, members: np.ndarray, extras: np.ndarray) -> Guess:
+        hidden, logs = self._problem.sensors.hidden, ~self._from_reset
+        shifts, widenings = np.split(extras * logs[members], 2)
+        centre = self.guess.mean[hidden] @ logs[:, None] / max(logs.sum(), 1)
+        unit = _SHIFT * np.maximum(self._problem.survey.state_scale[hidden, None], np.abs(centre) / 2)
+        (mean, root), factors = map(np.copy, guess), np.exp(widenings)
+        mean[hidden] = centre + factors * (mean[hidden] - centre) + unit * shifts
+        root[hidden] *= factors[:, None]
+        return Guess(mean, root)
 
     def _guess(self, members: np.ndarray, params: np.ndarray) -> Guess:
         """Where start states depend on unknown parameters, each lane from a reset starts from its own."""
@@ -148,7 +183,8 @@ def first_guesses(problem: Problem, history: History) -> Guess:
     """`first_guess` for each episode."""
     firsts = np.column_stack([episode.observations[0] for episode in history])
     from_reset = [episode.from_reset for episode in history]
-    fresh, running = (first_guess(problem, firsts, kind) for kind in (True, False))
+    inputs = np.array([episode.inputs[0] for episode in history if episode.inputs is not None]).T
+    fresh, running = (first_guess(problem, firsts, kind, inputs) for kind in (True, False))
     return Guess(
         np.where(from_reset, fresh.mean, running.mean), np.where(from_reset, fresh.root, running.root)
     )

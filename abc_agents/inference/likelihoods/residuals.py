@@ -31,8 +31,10 @@ class Likelihood(Protocol):
     steps: int
     cost: float
 
-    def residuals(self, params: np.ndarray, levels: np.ndarray) -> Innovations:
-        """Errors and their standard deviations, (times, channels, lanes)."""
+    def residuals(
+        self, params: np.ndarray, levels: np.ndarray, extras: np.ndarray | None = None
+    ) -> Innovations:
+        """Errors and their standard deviations, (times, channels, lanes). `extras` are `Coordinates`'."""
 
 
 class OneStepLikelihood(Likelihood, Protocol):

@@ -64,6 +64,8 @@ class Windows:
     def errors(self, params: np.ndarray, offsets: np.ndarray, kicks: np.ndarray | None = None) -> np.ndarray:
         """For n parameter sets and offsets, (windows, n, state size): shape (windows, n, readings)."""
         seen = self._run(params, offsets, kicks)[0]
+        if (gauges := self._problem.gauges).censoring.any():
+            seen = seen.clip(gauges.low[:, None], gauges.high[:, None])
         errors = seen.reshape(*seen.shape[:2], -1, len(offsets)).transpose(3, 2, 0, 1)
         errors = np.subtract(errors, self._readings[:, None], order="C")
         for channel in self._problem.sensors.angle_channels:

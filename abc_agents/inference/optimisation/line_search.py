@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from abc_agents.inference.coordinates import Coordinates
-from abc_agents.inference.optimisation.linearisation import Fit
+from abc_agents.inference.optimisation.linearisation import UNIFORM, Fit
 from abc_agents.inference.optimisation.scoring import Search, Start, apart_from
 
 _OFFSETS = np.geomspace(3e-4, 3.0, 14)  # in standard deviations of the prior
@@ -14,7 +14,6 @@ _FLAT = 2.0  # nats of rise that are no wall
 GAIN = 3.0  # nats of fall that are worth climbing from
 _RESOLVED, _NARROW = 0.3, 0.02  # nats that tell two fits apart, and a gap in the scan that hides nothing
 _FINER = 8  # times as many marks, along a coordinate that has several dips
-_UNIFORM = 9.0  # the precision, times the squared width, of a Gaussian a little wider than a plateau
 _WITHIN_REACH = 100.0  # nats that a climb from a dip in the scan may make up
 
 
@@ -116,7 +115,7 @@ def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.
     size = len(fit.point)
     expected = 2 * np.sqrt(2 * _FLAT / (np.diag(fit.precision) + 1e-12))
     middle, widths = fit.point.copy(), np.full(size, np.inf)
-    for row in range(size):
+    for row in np.flatnonzero(~search.coordinates.whole):
         ahead, walls = values[row] > fit.point[row], ~(rise[row] < _FLAT)
         low = values[row, walls & ~ahead].max(initial=search.coordinates.low[row])
         high = values[row, walls & ahead].min(initial=search.coordinates.high[row])
@@ -127,4 +126,4 @@ def _centred_on_plateaus(search: Search, fit: Fit, values: np.ndarray, rise: np.
         return fit
     moved = search.linearise([(middle, fit.levels)])
     fit = moved[0] if moved and moved[0].loss < fit.loss + _FLAT else fit
-    return replace(fit, confinement=_UNIFORM / widths**2)
+    return replace(fit, confinement=np.maximum(fit.confinement, UNIFORM / widths**2))

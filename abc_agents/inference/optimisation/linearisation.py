@@ -11,6 +11,9 @@ from abc_agents.inference.likelihoods.residuals import discounts, loss
 NUDGE = 1e-4
 """The finite difference in a log noise level, and the margin that points keep from the prior's limits."""
 
+UNIFORM = 9.0
+"""The precision, times the squared width, of a Gaussian that is a little wider than a plateau."""
+
 
 @dataclass(frozen=True, eq=False)
 class Fit:
@@ -27,6 +30,7 @@ class Fit:
         gradient: Of `loss`.
         information: Fisher's.
         confinement: Precision that each coordinate gets from thresholds, which no slope shows.
+        choices: The point's discrete coordinates.
     """
 
     point: np.ndarray
@@ -39,6 +43,7 @@ class Fit:
     gradient: np.ndarray
     information: np.ndarray
     confinement: np.ndarray | float = 0.0
+    choices: tuple[float, ...] = ()
 
     @property
     def objective(self) -> float:
@@ -82,9 +87,7 @@ class Fit:
 
     def tempered(self, power: float) -> "Fit":
         """The fit of the likelihood raised to a power."""
-        scaled = {
-            name: power * getattr(self, name) for name in ("loss", "gradient", "information", "confinement")
-        }
+        scaled = {name: power * getattr(self, name) for name in ("loss", "gradient", "information")}
         rooted = {name: power**0.5 * getattr(self, name) for name in ("weights", "shifts", "stretches")}
         return replace(self, **scaled, **rooted)
 

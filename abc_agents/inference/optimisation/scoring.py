@@ -4,7 +4,7 @@ The prior enters as a unit Gaussian within its limits. Importance sampling puts 
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import optimize
@@ -13,17 +13,20 @@ from abc_agents.core import Innovations
 from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.effort import Effort, OutOfBudgetError
 from abc_agents.inference.likelihoods.residuals import Likelihood, loss
-from abc_agents.inference.optimisation.linearisation import NUDGE, Fit, fit_from_lanes
+from abc_agents.inference.optimisation.linearisation import NUDGE, UNIFORM, Fit, fit_from_lanes
 
 AT_FLOOR = 0.5
 """A log level this close to its floor shows no noise."""
+
+JAGGED = 0.1
+"""The nudge for a simulator that counts. Its likelihood is a staircase, whose slope only a long one shows."""
 
 _STRIDE = 0.3  # the longest nudge, in standard deviations of the posterior
 _FINEST = 1e-3  # the shortest, as a share of the longest allowed
 _READINGS_AT_ONCE = 2_000_000
 _CONVERGED, _RESOLVED = 0.1, 0.5  # nats
 _FEWEST_ROUNDS, _MOST_ROUNDS, _CLIMB_STAGES = 8, 40, 25  # between those, a climb gets so many budgets
-_BREADTH = 12  # the most peaks to carry from one stage to the next
+BREADTH = 12  # the most peaks to carry from one stage to the next
 _MAY_CATCH_UP, _NEGLIGIBLE = 9.0, 5.0  # nats behind the best peak, in height and in mass
 _HOPELESS = 50.0  # nats behind
 _EASING, _BRAKING = 4.0, 6.0  # of the damping, after a step that gained and one that did not
@@ -42,6 +45,7 @@ class Search:
     Attributes:
         free: A boolean column for each group of levels that move together, shape (levels, groups).
         nudge: The longest finite difference in the point.
+        keenness: Scales its budget.
     """
 
     likelihood: Likelihood
@@ -49,11 +53,16 @@ class Search:
     free: np.ndarray
     effort: Effort
     nudge: float
+    keenness: float = 1.0
+
+    @property
+    def jagged(self) -> bool:
+        return self.nudge >= JAGGED
 
     @property
     def lanes(self) -> float:
         """At how many points one stage can evaluate the likelihood."""
-        return self.effort.lanes(self.likelihood)
+        return self.keenness * self.effort.lanes(self.likelihood)
 
     @property
     def width(self) -> int:
@@ -64,7 +73,7 @@ class Search:
         """The `least` first of some fits, best first, and any others that may hold a share of the mass."""
         return [
             fit
-            for rank, fit in enumerate(fits[: self.effort.starts(_BREADTH)])
+            for rank, fit in enumerate(fits[: self.effort.starts(BREADTH)])
             if rank < least
             or fit.objective < fits[0].objective + _MAY_CATCH_UP
             or fit.log_mass > fits[0].log_mass - _NEGLIGIBLE
@@ -74,6 +83,10 @@ class Search:
         """Where to go on climbing from: the contenders, and as many runners-up as are cheap to keep."""
         least = int(np.clip(self.lanes / self.width, 1, 3))
         return [(fit.point, fit.levels) for fit in self.contenders(fits, least)]
+
+    def promise(self, fit: Fit) -> float:
+        """The nats that one more step of a climb expects to gain."""
+        return self._step(fit, 1.0)[2]
 
     def comparable(self, fits: list[Fit]) -> list[Fit]:
         """Each fit under whichever one's noise levels suit it best, as a climb may have stopped short."""
@@ -111,7 +124,8 @@ class Search:
 
     def _run(self, points: np.ndarray, levels: np.ndarray) -> Innovations:
         self.effort.spend(points.shape[1] * self.likelihood.steps)
-        return self.likelihood.residuals(self.coordinates.params(points), levels)
+        params, extras = self.coordinates.params(points), points[: self.coordinates.extras]
+        return self.likelihood.residuals(params, levels, extras)
 
     def climb(self, starts: list[Start], rounds: int | None = None) -> list[Fit]:
         """Improve each (point, levels), all in the same batches. Returns the sound ones, best first.
@@ -165,14 +179,22 @@ class Search:
         resulting errors would pass for information along a ridge, where there is none.
         """
         values, axes = np.linalg.eigh(fit.precision)
-        return axes * np.clip(_STRIDE / np.sqrt(np.maximum(values, 1.0)), _FINEST * self.nudge, self.nudge)
+        return axes * np.clip(
+            _STRIDE / np.sqrt(np.maximum(values, 1.0)),
+            self.nudge * (1.0 if self.jagged else _FINEST),
+            self.nudge,
+        )
 
     def _differences(self, starts: list[tuple[np.ndarray, np.ndarray, np.ndarray]]) -> list[Fit | None]:
         """Finite differences around each (point, levels, nudges). None where the simulator gives NaN."""
         size, free = len(self.coordinates.low), self.free.shape[1]
         low, high = self.coordinates.low + NUDGE, self.coordinates.high - NUDGE
         starts = [
-            (point.clip(low, high), levels.clip(self.likelihood.floor, self.likelihood.ceiling), nudges)
+            (
+                self.coordinates.snap(point.clip(low, high)[:, None])[:, 0],
+                levels.clip(self.likelihood.floor, self.likelihood.ceiling),
+                nudges,
+            )
             for point, levels, nudges in starts
         ]
         # Central differences for the point: the error of one-sided ones would pass for information
@@ -180,14 +202,22 @@ class Search:
         width = self.width
         both_ways = np.eye(size, width, 1) - np.eye(size, width, 1 + size)
         level_nudges = NUDGE * self.free @ np.eye(free, width, 1 + 2 * size)
+        moving = ~self.coordinates.whole[:, None]
         errors, deviations = self._run(
-            np.hstack([point[:, None] + nudges @ both_ways for point, _, nudges in starts]),
+            np.hstack([point[:, None] + moving * (nudges @ both_ways) for point, _, nudges in starts]),
             np.hstack([levels[:, None] + level_nudges for _, levels, _ in starts]),
         )
         lanes = (slice(i * width, (i + 1) * width) for i in range(len(starts)))
-        return [
+        fits = [
             fit_from_lanes(*start, Innovations(errors[..., own], deviations[..., own]))
             for start, own in zip(starts, lanes, strict=True)
+        ]
+        if not (whole := self.coordinates.whole).any():
+            return fits
+        confinement = UNIFORM * self.coordinates.scale[:, 0] ** 2 * whole
+        return [
+            fit and replace(fit, confinement=confinement, choices=tuple(fit.point[whole].round(9)))
+            for fit in fits
         ]
 
     def _step(self, fit: Fit, length: float) -> tuple[np.ndarray, np.ndarray, float]:
@@ -204,6 +234,8 @@ class Search:
         )
         low = np.r_[np.maximum(self.coordinates.low + NUDGE - fit.point, -_LEAP), np.expm1(2 * room_down) / 2]
         high = np.r_[np.minimum(self.coordinates.high - NUDGE - fit.point, _LEAP), np.expm1(2 * room_up) / 2]
+        # A climb keeps its discrete values. On a plateau, the prior's pull may be what led over an edge.
+        gradient[:size][self.coordinates.whole | ((length < 1) & (np.diag(fit.precision) == 0))] = 0.0
         step = length * bounded_newton(curvature, gradient, low, high)
         new_levels = fit.levels + self.free @ (0.5 * np.log1p(2 * step[size:]))
         return fit.point + step[:size], new_levels, -step @ (gradient + 0.5 * curvature @ step)
@@ -237,4 +269,6 @@ def _merged(fit: Fit, fits: list[Fit]) -> bool:
 
 def _on_slope(fit: Fit, peak: Fit) -> bool:
     gap = fit.point - peak.point
-    return bool(gap @ peak.precision @ gap + gap @ gap < _SAME_PEAK + 2 * len(gap))
+    return fit.choices == peak.choices and bool(
+        gap @ peak.precision @ gap + gap @ gap < _SAME_PEAK + 2 * len(gap)
+    )

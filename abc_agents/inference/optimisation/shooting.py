@@ -83,8 +83,9 @@ class Shooting:
         size, width = len(point), len(nudges)
         moves = np.hstack([np.diag(nudges), -np.diag(nudges), np.zeros((width, 1))])
         points = self.coordinates.clip(point[:, None] + moves[:size])
-        errors = self.errors(points, offsets[:, None] + moves[size:].T)
         spans = np.r_[np.ptp(points, axis=1), 2 * nudges[size:]]
+        points[self.coordinates.whole] = point[self.coordinates.whole, None]  # so they have no slope
+        errors = self.errors(points, offsets[:, None] + moves[size:].T)
         error = typical_error(errors[:, -1][self.windows.read])
         weights = np.where(self.windows.read, discounts(errors[:, -1] / error) / error, 1.0)
         slopes = errors[:, :width] - errors[:, width:-1]
@@ -108,7 +109,7 @@ class Shooting:
             shared -= (gram[:, :size, size:] @ solved).sum(axis=0)
             values, axes = np.linalg.eigh(shared[:, :-1])
             curvature = (axes * (np.maximum(values, 0.0) + 1 + damping)) @ axes.T
-            step = bounded_newton(curvature, shared[:, -1], low, high)
+            step = bounded_newton(curvature, shared[:, -1] * ~self.coordinates.whole, low, high)
             points.append(shot.point + step)
             offsets.append(shot.offsets - solved @ np.r_[step, 1.0])
         return np.column_stack(points), np.stack(offsets, axis=1)

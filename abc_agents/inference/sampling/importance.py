@@ -8,7 +8,7 @@ import numpy as np
 from scipy import special
 from scipy.spatial import distance
 
-from abc_agents.core import Draws, Target
+from abc_agents.core import Draws, Target, UnsettledDraws
 from abc_agents.inference.effort import OutOfBudgetError
 from abc_agents.inference.optimisation.linearisation import Fit
 from abc_agents.inference.particles import effective_size
@@ -26,6 +26,7 @@ _ENOUGH, _STARVED = 0.25, 0.1  # effective shares of the draws
 _SLACK = 0.4  # how far outside its cell a draw may start, since bending may bring it back in
 _STRAY = 5.0  # nats by which a draw outside its cell counts less in adapting the proposal
 _SWEEPS, _STAGES = 40, 12  # the most Metropolis sweeps to rescue starved draws, and budgets to spend on it
+_FEWEST_SWEEPS, _RESCUES, _MOVED = 2, 4, 0.5  # a rescue is repeated until this share of the draws differ
 
 
 class _Cell(NamedTuple):
@@ -59,7 +60,7 @@ def _laplace_cell(target: GaussianTarget, fit: Fit, n: int, rng: np.random.Gener
     """The Laplace approximation of the likelihood alone, which takes no simulations."""
     proposal = laplace(fit, target)
     points, log_share, _ = proposal.draw(target.low, target.high, 2 * n, rng, tails=None)
-    points = _clip(target, points)
+    points = np.where(target.whole[:, None], fit.point[:, None], _clip(target, points))
     # The Gaussian already holds a stand-in for the prior.
     log_weights = log_share + target.log_prior(points) + PRIOR_PRECISION / 2 * (points**2).sum(axis=0)
     log_peak = -fit.loss - PRIOR_PRECISION / 2 * fit.point @ fit.point
@@ -88,15 +89,21 @@ def _corrected(target: GaussianTarget, n: int, lanes: float, rng: np.random.Gene
     if curved:
         rounds = int(np.clip(rounds // len(anchors), 1, _ROUNDS // 2 if n >= _FEWEST else 1))
     cells = [_cell(target, anchor, anchors, curved, each, rounds, rng) for anchor in anchors]
-    points, weights = _merged(cells)
-    sweeps = min(int(_STAGES * lanes / n), _SWEEPS) * (n >= _FEWEST)
-    if sweeps and max(cells, key=lambda cell: cell.log_mass).starved:
-        points, weights = points[:, resample(weights, n, rng)], np.full(n, 1 / n)
-        points = move(target, points, target.log_likelihood(points), 1.0, sweeps, rng)[0]
+    (points, weights), settled = _merged(cells), True
+    if n < _FEWEST:
+        return Draws(points, weights)
+    sweeps, even = min(int(_STAGES * lanes / n), _SWEEPS), np.full(n, 1 / n)
+    if max(cells, key=lambda cell: cell.log_mass).starved:
+        points, weights = points[:, resample(weights, n, rng)], even
+        fit = target.log_likelihood(points)
+        for _ in range(_RESCUES):
+            points, fit = move(target, points, fit, 1.0, max(sweeps, _FEWEST_SWEEPS), rng)
+            if settled := np.unique(points, axis=1).shape[1] > _MOVED * n:
+                break
     if sweeps and len(rows := _plateaus(target.peaks)):
-        points, weights = points[:, resample(weights, n, rng)], np.full(n, 1 / n)
+        points, weights = points[:, resample(weights, n, rng)], even
         points = redraw(target, points, rows, max(sweeps // len(rows), 1), rng)
-    return Draws(points, weights)
+    return (Draws if settled else UnsettledDraws)(points, weights)
 
 
 def _plateaus(peaks: list[Fit]) -> np.ndarray:
@@ -138,16 +145,16 @@ def _cell(
     return _Cell(points, _truncated(log_weights, _STARVED * n), log_mass, not share > _STARVED)
 
 
-def _owned(target: Target, sites: np.ndarray, points: np.ndarray, slack: float) -> np.ndarray:
+def _owned(target: GaussianTarget, sites: np.ndarray, points: np.ndarray, slack: float) -> np.ndarray:
     """Which points are within the prior's limits and nearest to the first site, give or take `slack`."""
-    gaps = distance.cdist(sites, points.T)
+    gaps = distance.cdist(target.apart(sites.T).T, target.apart(points).T)
     within = ((target.low - slack <= points.T) & (target.high + slack >= points.T)).all(axis=1)
     return within & (gaps[0] <= gaps.min(axis=0) + max(slack, 0.0))
 
 
 def _propose(
     proposal: Proposal,
-    target: Target,
+    target: GaussianTarget,
     slack: float,
     n: int,
     rng: np.random.Generator,

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from abc_agents.core import Target
+from abc_agents.inference.coordinates import Coordinates
 from abc_agents.inference.optimisation.linearisation import Fit
 from abc_agents.inference.optimisation.scoring import bounded_newton
 from abc_agents.inference.particles import effective_size
@@ -57,7 +58,7 @@ class Proposal(NamedTuple):
         return Proposal(self.centre + self.root @ mean, self.root @ np.linalg.cholesky(covariance))
 
 
-def laplace(fit: Fit, target: Target) -> Proposal:
+def laplace(fit: Fit, target: Target | Coordinates) -> Proposal:
     """The Gaussian that matches prior × likelihood around a fit."""
     size = len(fit.point)
     gradient = fit.gradient[:size] + PRIOR_PRECISION * fit.point

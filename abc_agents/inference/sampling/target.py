@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial import distance
 
 from abc_agents.inference.likelihoods.residuals import loss
 from abc_agents.inference.optimisation.linearisation import Fit
@@ -16,6 +17,8 @@ class GaussianTarget:
 
     Attributes:
         peaks: Of that tempered likelihood, the highest first.
+        whole: Which coordinates are discrete.
+        apart: Maps points to where distances between them are measured.
         nudge: A finite difference that the simulator's rounding does not disturb.
     """
 
@@ -24,6 +27,7 @@ class GaussianTarget:
         profiles, self._following = zip(*map(search.profiled, peaks), strict=True)
         self.peaks: list[Fit] = [peak.tempered(power) for peak in profiles]
         self.low, self.high = search.coordinates.low, search.coordinates.high
+        self.apart, self.whole = search.coordinates.apart, search.coordinates.whole
         self.cost = search.likelihood.cost / step_cost
         self.draw_prior, self.log_prior = search.coordinates.sample, search.coordinates.log_prior
 
@@ -42,7 +46,8 @@ class GaussianTarget:
         return [self._search.profiled(fit)[0].tempered(self._power) for fit in fits]
 
     def _levels(self, points: np.ndarray) -> np.ndarray:
-        nearest = np.argmin([((points.T - peak.point) ** 2).sum(axis=1) for peak in self.peaks], axis=0)
+        sites = self.apart(np.column_stack([peak.point for peak in self.peaks]))
+        nearest = distance.cdist(sites.T, self.apart(points).T).argmin(axis=0)
         levels = np.empty((points.shape[1], len(self.peaks[0].levels)))
         for i in np.unique(nearest):
             peak, (values, axes) = self.peaks[i], np.linalg.eigh(self.peaks[i].precision)

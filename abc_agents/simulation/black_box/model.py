@@ -25,11 +25,12 @@ from abc_agents.simulation.black_box.probing import (
 from abc_agents.simulation.black_box.runner import Played, Runner
 from abc_agents.simulation.progress import count_steps
 from abc_envs.black_box import SEEDS, EnvSimulator
+from abc_envs.channels import Channels
 from abc_envs.compiled import PYTHON_STEP_COST, Outcome
 from abc_envs.compiled.batch import check_schedule
 from abc_envs.mujoco_faults import SILENCE
 from abc_envs.prior import Prior
-from abc_envs.spaces import check_action_space, check_size, size
+from abc_envs.spaces import check_action_space, size
 
 _WORTH_SENDING = 0.04  # seconds of work; joblib takes about 0.01 to hand any out
 _CHUNK = 1.0  # seconds of work for each job, at most, between updates of the progress bar
@@ -59,7 +60,8 @@ class BlackBox:
         if not isinstance(self.observation_space, spaces.Box):
             raise TypeError(f"The simulator's observations must be a Box, not {self.observation_space}.")
 
-        check_size("observed channels", size(self.observation_space))
+        names = simulator.observation_names, simulator.action_names
+        self.channels = Channels(self.observation_space, self.action_space, *names)
 
         # With workers, they have the cores.
         threads = 1 if n_jobs or joblib.effective_n_jobs(None) > 1 else numba.config.NUMBA_NUM_THREADS
