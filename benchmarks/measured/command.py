@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.measured.records import RECORDS
-from benchmarks.yardstick.fitting import fit, posterior_errors
+from benchmarks.yardstick.fitting import fit, forecast_bands, posterior_errors
 from benchmarks.yardstick.forecasting import Problem, forecast_error
 from benchmarks.yardstick.least_squares import least_squares
 from benchmarks.yardstick.table import table
@@ -16,12 +16,16 @@ def compare(problem: Problem, seed: int = 0) -> dict[str, Any]:
     agent, seconds = fit(problem, seed)
     mean, best = posterior_errors(problem, agent.posterior)
     rival = forecast_error(problem, least_squares(problem))
+    bands = forecast_bands(problem, agent)
     return {
         "Mean forecast": mean,
         "best()": best,
         "Least squares": rival,
         "Ratio": mean / rival,
         "Misfit": bool(agent.posterior.misfit),
+        "forecast()": bands["error"],
+        "In 90% band, %": 100 * bands["covered"],
+        "Its width": bands["width"],
         "CPU s": seconds,
     }
 

@@ -11,7 +11,7 @@ def find_scripts(folder: Path = FOLDER) -> list[str]:
     """The modules, one folder down, that can be run with `python -m`."""
     return [
         ".".join(path.relative_to(folder.parent).with_suffix("").parts)
-        for path in sorted(folder.glob("*/*.py"))
+        for path in sorted([*folder.glob("*/*.py"), *folder.glob("*/*/__main__.py")])
         if path.name == "__main__.py" or '\nif __name__ == "__main__":' in path.read_text(encoding="utf-8")
     ]
 

@@ -4,6 +4,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from abc_agents import ABCThompson, PosteriorWarning
 from abc_envs import Simulator
 from benchmarks.recording import timed
@@ -39,3 +41,18 @@ def posterior_errors(problem: Problem, posterior: Any) -> tuple[float, float | N
     """The forecast errors of the posterior's mean forecast and, where it has one, of its best parameters."""
     best = getattr(posterior, "best", None)
     return forecast_error(problem, posterior.sample(DRAWS)), forecast_error(problem, best()) if best else None
+
+
+def forecast_bands(problem: Problem, agent: ABCThompson, level: float = 0.9) -> dict[str, float]:
+    """`agent.forecast` on the test windows: its RMSE, and its bands' coverage and mean width."""
+    parts, (readings, actions, _) = [], problem.test
+    for real, applied in zip(readings.transpose(2, 0, 1), actions.transpose(2, 0, 1), strict=True):
+        shown = np.where(np.arange(len(real))[:, None] < problem.known, real, np.nan)
+        forecast = agent.forecast(shown, applied)
+        parts.append((np.array([forecast.mean, *forecast.interval(level)]) - real)[:, problem.known :])
+    errors, low, high = np.hstack(parts) / problem.error_unit
+    return {
+        "error": float(np.sqrt(np.mean(errors**2))),
+        "covered": float(np.mean((low <= 0) & (high >= 0))),
+        "width": float(np.mean(high - low)),
+    }
