@@ -297,7 +297,7 @@ class Agent(ABC):
                 f"An observation has shape {shape}, and a batch (n, *{shape}), not {batch.shape}."
             )
         if fault := self._reader.fault(batch):
-            raise ValueError(f"The observation has {fault}.")
+            raise ValueError(f"`predict` was given {fault}.")
         starts = np.full(len(batch), state is None)
         if episode_start is not None:
             starts |= np.asarray(episode_start, dtype=bool).ravel()

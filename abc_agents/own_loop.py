@@ -90,7 +90,7 @@ def checked_observation(name: str, value: Any, reader: Reader) -> np.ndarray:
     value = reader.array(value)
     values = _shaped(name, value, reader.space)
     if fault := reader.fault(values):
-        raise ValueError(f"The {name} has {fault}. Leave this step out: earlier steps are kept.")
+        raise ValueError(f"As the {name} it was given {fault}. Leave this step out: earlier ones are kept.")
     if not isinstance(reader.space, spaces.Box):
         return _member(name, values, reader.space)
     return values.astype(np.float32) if value.dtype == np.float32 else values

@@ -54,7 +54,7 @@ class Reader:
         if np.isfinite(observations).all():
             return None
         if np.isinf(observations).any():
-            return f"{observations}, which is not finite"
+            return f"the observation {observations}, which is not finite"
         rows = observations.reshape(-1, int(np.prod(self.space.shape)))
         absent = [self._names[place] for place in self._inputs if np.isnan(rows[:, place]).any()]
         return f"no value for the input {absent[0]!r}" if absent else None

@@ -55,8 +55,8 @@ def test_the_mean_and_the_band_are_the_closed_forms(agent):
 
 @pytest.mark.parametrize("gap", [1, 10])
 def test_a_gap_is_predicted_from_what_came_before_alone(agent, gap):
-    forecast = agent.forecast(np.r_[4.4, 4.0, np.full(gap, np.nan), -9.0, -8.0, np.nan], np.zeros(gap + 4))
-    assert forecast.mean[[2, -1], 0] == pytest.approx([3.6, -7.2], abs=0.25)
+    forecast = agent.forecast(np.r_[4.4, 4.0, np.full(gap, np.nan), 2.4, 2.0, np.nan], np.zeros(gap + 4))
+    assert forecast.mean[[2, -1], 0] == pytest.approx([3.6, 1.8], abs=0.25)
 
 
 def test_a_table_keeps_its_rows_and_names_stay_text_in_the_plot(agent):
