@@ -51,7 +51,7 @@ def test_every_form_gives_the_same_posterior(observations, actions):
         ((OBSERVATIONS[:-2], ACTIONS), "29 observations and 30 actions"),
         ((OBSERVATIONS.T, ACTIONS), "Transpose"),
         ((FRAME, ACTIONS), r"2 number\(s\), but have shape \(31, 3\)"),
-        ((FRAME[["x", "v"]], FRAME["u"].shift(1)), "Row 0 of the action is missing"),
+        ((FRAME[["x", "v"]], FRAME["u"].shift(1)), r"Row 0 \(500\) of the action is missing"),
         ((FRAME,), "needs `observation_names` and `action_names`"),
         ((OBSERVATIONS, np.ma.masked_greater(ACTIONS, -2)), "Row 0 of the action is missing"),
         ((OBSERVATIONS, ACTIONS * 100), "Row 0 of the actions.*simulator's units"),

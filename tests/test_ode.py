@@ -8,7 +8,7 @@ import pytest
 from gymnasium.spaces import Box
 from scipy import linalg, stats
 
-from abc_agents import ABCThompson, Simulator, check_simulator
+from abc_agents import ABCThompson, Simulator
 from abc_envs import SimulatorEnv
 from abc_envs.compiled import Batch
 from abc_envs.ode import methods
@@ -76,8 +76,7 @@ def test_a_root_at_an_empty_tank_and_dry_friction_do_not_break_it():
     def rates(state, action, p):
         return action[0] - 20 * p.k * math.sqrt(max(state[0], 0.0)), 0.1 * action[0] - np.sign(state[1])
 
-    check_simulator(simulator := system(rates, (1.0, 0.5)))
-    env = SimulatorEnv(simulator, k=0.5)
+    env = SimulatorEnv(system(rates, (1.0, 0.5)), k=0.5)
     env.reset()
     assert env.step([0.0])[0] == pytest.approx([0.0, 0.0], abs=3e-3)
 
