@@ -44,6 +44,11 @@ def first_account(
     for _ in range(_REGAUGINGS * gauging):
         if inquiry.effort.exhausted or not (gauges := regauged(inquiry.problem.gauges, account, history)):
             break
+        only_growth = np.array_equal(
+            gauges._replace(growth=inquiry.problem.gauges.growth), inquiry.problem.gauges
+        )
+        if only_growth and find_misfits(inquiry.problem, account):  # whose errors also grow with the signal
+            break
         candidates = np.c_[account.peaks[0].point, inquiry.candidates[:, 1:]]
         other = replace(
             inquiry, problem=inquiry.problem.read_by(gauges), candidates=candidates, known_noise=None

@@ -33,6 +33,7 @@ _SCOUTING_STEPS = 200
 _MANY_LEVELS = 16  # each costs the filter a lane, so beyond this they are first fitted in groups
 _LOOKS, _GLANCE, _FAR_BETTER = 10, 6, 10.0  # budgets for a round of a second look, its rounds, and nats
 _HARDER, _PERSISTENCE = 8.0, 6  # times the budget, and passes, of a search that looks unfinished
+_HARDER_STAGES = 25  # budgets that all those passes may take
 _NEARLY_ALL = 0.95  # of the candidates: if they give NaN, the search had too few places to start from
 _SMOOTHINGS = 5
 _SETTLED = 3.0  # nats for each hidden start: narrowing a guess that was already right gains less
@@ -132,7 +133,8 @@ class Inquiry:
         """Search harder if the best peak is not yet reached, or has outliers, which can hide a better."""
         search, peaks = account.search, account.peaks
         errors, deviations = peaks[0].residuals
-        harder = replace(search, keenness=_HARDER)
+        allowed = min(self.problem.steps_in(_HARDER_STAGES * self.effort.stage), self.effort.steps_left)
+        harder = replace(search, keenness=_HARDER, effort=replace(self.effort, steps_left=allowed))
         if search.jagged or not (
             (np.abs(errors) > OUTLIER * deviations).any() or search.promise(peaks[0]) > GAIN
         ):
@@ -144,6 +146,7 @@ class Inquiry:
                     break
             else:
                 self.unfinished = True
+        self.effort.steps_left -= allowed - harder.effort.steps_left
         return (
             account._replace(peaks=peaks)
             if peaks[0].objective < account.peaks[0].objective - GAIN
