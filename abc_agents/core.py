@@ -41,6 +41,7 @@ class Model(Protocol):
         periodic: The state's rows that are angles.
         observes_state: Whether the observation is the state itself.
         step_cost: The nominal seconds that one step of one particle takes. Budgets are set by it.
+        compiled: Whether it runs without calling into Python.
         precision: The relative rounding error of its results.
         rewindable: Whether a step can start from any state. If not, only whole episodes can be played.
         fingerprint: Differs between models that may behave differently.
@@ -56,6 +57,7 @@ class Model(Protocol):
     periodic: tuple[int, ...]
     observes_state: bool
     step_cost: float
+    compiled: bool
     precision: float
     rewindable: bool
     fingerprint: str

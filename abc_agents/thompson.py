@@ -25,7 +25,7 @@ from abc_agents.inference.history import Episode, History, inputs_seen, split_in
 from abc_agents.inference.particles import Particles
 from abc_agents.inference.posterior import Posterior, PosteriorWarning
 from abc_agents.inference.recordings import read_episodes
-from abc_agents.inference.recordings.log import pandas_index
+from abc_agents.inference.recordings.tables import clock_of
 from abc_agents.own_loop import Advice, OpenEpisode, same_action
 from abc_agents.planning import PLANNERS
 from abc_agents.planning.holding import HoldingInputs
@@ -200,7 +200,7 @@ class ABCThompson(Agent):
         """
         particles, problem = self.posterior.particles, self.problem
         log = read_episodes(problem, observations, actions)
-        return Forecast(problem, particles, self.history, log, self._entropy, pandas_index(observations))
+        return Forecast(problem, particles, self.history, log, self._entropy, clock_of(observations))
 
     def posterior_env(self) -> gym.Env:
         """The simulator as a Gymnasium env that draws its parameters from the posterior at each reset."""

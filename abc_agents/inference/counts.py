@@ -1,6 +1,7 @@
 """Inference by a particle filter, for counts and modes. The Gaussian filter's fit only shows the way."""
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ from scipy import special
 
 from abc_agents.core import Draws, Innovations
 from abc_agents.inference.effort import Effort
-from abc_agents.inference.history import History
+from abc_agents.inference.history import History, thinned
 from abc_agents.inference.likelihoods.particle import ParticleLikelihood
 from abc_agents.inference.likelihoods.residuals import ENDING, loss
 from abc_agents.inference.misfit import pattern
@@ -20,8 +21,9 @@ from abc_agents.inference.sampling.laplace import laplace
 MAX_UNKNOWNS, MAX_STEPS = 10, 3000
 PARTICLES = 384
 
-_REPEATS = 6
-_USUAL_NOISE, _MOST_MORE = 2.5, 4  # nats, beyond which the final rounds get up to so many times the particles
+_ROUGH_STEPS, _ROUGHER = 300, 4  # the way to the top is found on so many steps, with a part of the particles
+_REPEATS, _USUAL_STEPS = 4, 100
+_USUAL_NOISE, _MOST_MORE = 2.5, 4  # nats in those steps, beyond which there are up to so many times the particles
 _GLANCE = 10  # where the Gaussian filter is sure to be poor, it gets one part in so many of its effort
 _MOSTLY = 0.5  # the share of a channel's readings that must be matched, for its sensor to be exact
 _NOISE_RANGE, _LEAST_NOISE = 3.0, 0.01  # in log levels around the Gaussian fit's; of its predictions' spread
@@ -57,20 +59,18 @@ def fit_counts(
     glance = replace(inquiry, effort=Effort(inquiry.effort.stage / _GLANCE, 1 / _GLANCE, 0.0, np.inf))
     account = (glance if inquiry.nudge >= JAGGED else inquiry).simplest_account(history)
     peak, particles = account.peaks[0], 2 * max(int(PARTICLES * effort / 2), PARTICLES // 8)
-    likelihood = ParticleLikelihood(problem, history, particles, rng)
+    rough = ParticleLikelihood(problem, thinned(history, _ROUGH_STEPS), particles // _ROUGHER, rng)
     spreads = np.delete(np.median(peak.residuals.deviations, axis=0), ENDING)
     usual = np.maximum(np.exp(peak.levels[: len(spreads)]), np.sqrt(_LEAST_NOISE) * spreads)
-    likelihood.decide(coordinates.params(peak.point[:, None])[:, 0], 0 * usual)
-    noisy = np.flatnonzero(likelihood.shares() < _MOSTLY)  # their noise levels join the point
+    rough.decide(coordinates.params(peak.point[:, None])[:, 0], 0 * usual)
+    noisy = np.flatnonzero(rough.shares() < _MOSTLY)  # their noise levels join the point
 
     def settings(point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         noise = np.zeros(len(usual))
         noise[noisy] = usual[noisy] * np.exp(point[size:])
         return coordinates.params(point[:size, None])[:, 0], noise
 
-    likelihood.decide(*settings(np.r_[peak.point, np.zeros(len(noisy))]))
-
-    def evaluate(points: np.ndarray) -> np.ndarray:
+    def evaluate(likelihood: ParticleLikelihood, points: np.ndarray) -> np.ndarray:
         likelihood.redraw()
         return -np.concatenate([loss(likelihood.residuals(*settings(point))) for point in points.T])
 
@@ -82,11 +82,15 @@ def fit_counts(
     )
     if len(space.low) > MAX_UNKNOWNS:
         return None
-    near = approach(space, evaluate, _first_points(inquiry, account, len(noisy), rng), rng)
+    if len(noisy):
+        rough.decide(*settings(np.r_[peak.point, np.zeros(len(noisy))]))
+    near = approach(space, partial(evaluate, rough), _first_points(inquiry, account, len(noisy), rng), rng)
+    likelihood = ParticleLikelihood(problem, history, particles, rng)
     likelihood.decide(*settings(near[:, 0]))
-    scatter = np.std([evaluate(near[:, :1]) for _ in range(_REPEATS)], ddof=1)
-    likelihood.particles *= round(np.clip((scatter / _USUAL_NOISE) ** 2, 1, _MOST_MORE))
-    emulation = emulate(space, evaluate, near, rng)
+    variance = np.var([evaluate(likelihood, near[:, :1]) for _ in range(_REPEATS)], ddof=1)
+    usual_variance = _USUAL_NOISE**2 * max(sum(map(len, history)) / _USUAL_STEPS, 1.0)
+    likelihood.particles *= round(np.clip(variance / usual_variance, 1, _MOST_MORE))
+    emulation = emulate(space, partial(evaluate, likelihood), near, rng)
 
     draws, best = emulation.draws(n)
     params, noise = settings(best)

@@ -139,13 +139,13 @@ class Inquiry:
             (np.abs(errors) > OUTLIER * deviations).any() or search.promise(peaks[0]) > GAIN
         ):
             return account
+        gaining = search.promise(peaks[0]) > GAIN
         with suppress(OutOfBudgetError):
             for _ in range(_PERSISTENCE):
                 before, peaks = peaks[0], scan(harder, harder.climb(search.restarts(peaks), _GLANCE) or peaks)
-                if peaks[0].objective > before.objective - GAIN:
+                if not (gaining := peaks[0].objective <= before.objective - GAIN):
                     break
-            else:
-                self.unfinished = True
+        self.unfinished |= gaining
         self.effort.steps_left -= allowed - harder.effort.steps_left
         return (
             account._replace(peaks=peaks)

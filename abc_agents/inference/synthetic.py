@@ -92,7 +92,7 @@ class SyntheticLikelihood:
 
         with np.errstate(all="ignore"):  # a simulator may give NaN or overflow under part of the prior
             counted = None
-            if lumpy.any() and effort.share == 1 and cost < PYTHON_STEP_COST:
+            if lumpy.any() and effort.share == 1 and problem.model.compiled:
                 steps = thinned(history, min(most, counts.MAX_STEPS))
                 counted = counts.fit_counts(inquiry, steps, self.particles, self.effort, rng)
                 if counted and not counted.misfits:
@@ -125,7 +125,7 @@ class SyntheticLikelihood:
         stage = self.effort * max(_STAGE_SECONDS, _STAGE_STEPS * cost)
         seconds = np.inf if budget is None else budget * cost
         share = float(np.clip(seconds / (_STAGES * stage), _LEAST_SHARE, 1.0))
-        limit = self.budget or (_PYTHON_LIMIT if cost >= PYTHON_STEP_COST else np.inf)
+        limit = self.budget or (np.inf if problem.model.compiled else _PYTHON_LIMIT)
         return Effort(min(stage, seconds / 2), share, seconds, limit)
 
 

@@ -15,6 +15,7 @@ from abc_agents.core import Model
 from abc_envs.compiled import Batch, cached_njit, kernels
 
 _WORTH_COMPILED = 5  # steps; calling into a compiled loop costs as much as several from Python do
+_LOOPS: dict[Any, Any] = {}
 
 
 class Kernels:
@@ -35,7 +36,7 @@ class Kernels:
         if self._own:
             quickest, everything = loop, (*self._own, *arguments)
             if steps >= _WORTH_COMPILED and all(each is None or is_jitted(each) for each in self._own):
-                quickest = _compiled(loop, tuple(map(_type_of, everything)))
+                quickest = _compiled(loop, everything)
             if len(states := quickest(*everything)):
                 return states
         # The model's own methods know what to do about a particle that raises.
@@ -59,8 +60,21 @@ def _type_of(value: Any) -> Any:
     return numba.types.FunctionType(value.nopython_signatures[0]) if is_jitted(value) else numba.typeof(value)
 
 
+def _kind(value: Any) -> Any:
+    """What decides a value's Numba type. It is far quicker to find than that."""
+    if isinstance(value, np.ndarray):
+        return value.dtype, value.ndim, value.flags.num
+    return (type(value), *map(_kind, value)) if isinstance(value, tuple) else type(value)
+
+
+def _compiled(loop: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    if (key := (loop, _kind(arguments))) not in _LOOPS:
+        _LOOPS[key] = _specialised(loop, tuple(map(_type_of, arguments)))
+    return _LOOPS[key]
+
+
 @cache
-def _compiled(loop: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
+def _specialised(loop: Callable[..., Any], signature: tuple[Any, ...]) -> Any:
     compiled = cached_njit(nogil=True)(loop)
     compiled.compile(signature)
     compiled.disable_compile()  # or it would be specialised for each simulator

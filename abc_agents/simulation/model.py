@@ -12,7 +12,7 @@ from abc_agents.core import Model
 from abc_agents.simulation.black_box import BlackBox
 from abc_envs import Simulator, SimulatorEnv
 from abc_envs.black_box import EnvSimulator, ResampledEnv
-from abc_envs.compiled import PYTHON_STEP_COST, Batch
+from abc_envs.compiled import Batch
 from abc_envs.prior import Prior, Resampler
 
 
@@ -37,7 +37,7 @@ def build_model(
             "For an env, pass a function that builds it to Simulator.from_env."
         )
     merged = simulator.prior.updated(prior)
-    if earlier and earlier.step_cost == PYTHON_STEP_COST:  # plain Python is never stale
+    if earlier and not earlier.compiled:  # plain Python is never stale
         return earlier, merged
     return Batch(simulator, n_jobs and joblib.effective_n_jobs(n_jobs)), merged
 

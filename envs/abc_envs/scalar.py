@@ -4,7 +4,8 @@ import math
 
 TURNS_PER_RADIAN = 1.0 / math.tau
 _SQRT_HALF = math.sqrt(0.5)
-_LARGE_VARIANCE = 200.0  # from here on, the expansion gives each count's chance to within 1e-4
+_SMALL_VARIANCE, _FAR_DRAW = 0.5, 3.0  # the expansion's error is known from the one, and up to the other
+_LARGE_VARIANCE = 200.0  # from here on, it gives each count's chance to within 1e-5 even where unsure
 _TAIL, _NEGLIGIBLE = 7.0, 1e-16  # standard deviations, and a chance
 
 
@@ -27,8 +28,9 @@ def poisson(draw: float, rate: float) -> float:
     """Turn a standard-normal draw into a Poisson count with this mean. A larger draw never gives fewer."""
     if not rate > 0.0:
         return 0.0 if rate <= 0.0 else math.nan
-    if rate > _LARGE_VARIANCE:
-        return _nearly_normal(draw, rate, rate, 1.0)
+    count = _nearly_normal(draw, rate, 0.0)
+    if count >= 0.0:
+        return count
     count = _lowest(rate, rate)
     mass = math.exp(count * math.log(rate) - rate - math.lgamma(count + 1.0)) if count else math.exp(-rate)
     left = uniform(draw, 0.0, 1.0) - mass
@@ -52,8 +54,9 @@ def binomial(draw: float, n: float, p: float) -> float:
 def _successes(draw: float, trials: float, p: float) -> float:
     """For p up to a half, so that there are few to count."""
     mean, odds = trials * p, p / (1.0 - p)
-    if mean * (1.0 - p) > _LARGE_VARIANCE:
-        return min(_nearly_normal(draw, mean, mean * (1.0 - p), 1.0 - 2.0 * p), trials)
+    count = _nearly_normal(draw, mean, p)
+    if count >= 0.0:
+        return min(count, trials)
     count, log_mass = _lowest(mean, mean * (1.0 - p)), trials * math.log1p(-p)
     if count:
         log_mass += count * math.log(odds) + math.lgamma(trials + 1.0)
@@ -72,6 +75,17 @@ def _lowest(mean: float, variance: float) -> float:
     return float(max(math.floor(mean - _TAIL * math.sqrt(variance)), 0))
 
 
-def _nearly_normal(draw: float, mean: float, variance: float, skew: float) -> float:
-    """Cornish and Fisher's expansion, where `skew` is the third cumulant over the variance."""
-    return max(math.floor(mean + math.sqrt(variance) * draw + skew * (draw * draw - 1.0) / 6.0 + 0.5), 0.0)
+def _nearly_normal(draw: float, mean: float, p: float) -> float:
+    """The count by Cornish and Fisher's expansion, or -1 where that lies within its error of another count.
+
+    Few draws are left to be added up. The idea is Giles's. A Poisson count has `p` = 0.
+    """
+    variance, square, pq = mean * (1.0 - p), draw * draw, p * (1.0 - p)
+    if variance < _SMALL_VARIANCE:
+        return -1.0
+    sd, inverse = math.sqrt(variance), 1.0 / variance
+    tails = (14.0 * pq - 2.0 - (1.0 + 2.0 * pq) * square) * inverse * (1.0 / 72.0)
+    level = mean + 0.5 + sd * draw * (1.0 + tails) + (1.0 - 2.0 * p) * (square - 1.0) * (1.0 / 6.0)
+    count, error = float(math.floor(level)), (4.0 + square * (2.0 + square)) * inverse * (1.0 / 160.0)
+    sure = abs(level - count - 0.5) < 0.5 - error and square < _FAR_DRAW**2
+    return max(count, 0.0) if sure or variance > _LARGE_VARIANCE else -1.0

@@ -10,7 +10,7 @@ from abc_agents.simulation.particle_filter import ParticleFilter, random_numbers
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.sifting import MATCHED, UNDECIDED
 
-_DECIDING = 4  # times the usual particles, so that rare counts are seen to be possible
+_DECIDING = 1536  # particles at least, so that rare counts are seen to be possible
 
 
 class ParticleLikelihood:
@@ -27,7 +27,7 @@ class ParticleLikelihood:
         """Settle which readings are matched and which weighed, under parameters that fit well."""
         for ways in self._ways:
             ways[:] = UNDECIDED
-        self._setting = random_numbers(self._problem, _DECIDING * self.particles, self._rng)
+        self._setting = random_numbers(self._problem, max(_DECIDING, self.particles), self._rng)
         self.residuals(params, noise)
         self.redraw()
 

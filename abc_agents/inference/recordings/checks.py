@@ -9,10 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.core import Policy
-from abc_agents.inference.history import Episode, History
+from abc_agents.inference.history import Episode, History, firsts
 from abc_agents.inference.recordings.clock import timing
 from abc_agents.inference.recordings.log import Log, pandas_index, rows
-from abc_agents.inference.recordings.tables import by_name
+from abc_agents.inference.recordings.tables import by_name, clock_of
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import ActionSpace, action_bounds, size
 
@@ -37,12 +37,12 @@ def episodes_of(log: Log, problem: Problem, policy: Policy) -> History:
             f"There are {len(actions)} actions, so as many rewards are needed, not {len(rewards)}."
         )
     flags = rows("values of `terminated`", np.atleast_1d(log.terminated), 1)[:, 0] > 0
-    if flags[: min(len(flags), steps) - 1].any():
+    if flags[: max(min(len(flags), steps) - 1, 0)].any():
         raise ValueError(
             f"`terminated` is true at row {flags.argmax()}. Call `observe` once for each episode."
         )
 
-    index = pandas_index(log.observations) if log.labels is None else log.labels
+    index = clock_of(log.observations) if log.labels is None else log.labels
     if index is not None and index.dtype.kind == "M" and len(actions):
         other = pandas_index(log.actions)
         if other is not None and other.dtype.kind == "M" and other[0] != index[0]:
@@ -73,8 +73,7 @@ def episodes_of(log: Log, problem: Problem, policy: Policy) -> History:
     ]
     if index.nlevels > 1:  # each of its episodes begins as the first does
         labels = index.droplevel(-1).factorize()[0]
-        firsts = np.cumsum([0, *(len(part) + 1 for part in parts[:-1])])
-        fresh = np.diff(labels, prepend=-1)[firsts] != 0
+        fresh = np.diff(labels, prepend=-1)[firsts(parts)] != 0
         parts = [
             replace(part, from_reset=log.from_reset and new)
             for part, new in zip(parts, fresh.tolist(), strict=True)

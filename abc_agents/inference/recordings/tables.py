@@ -26,7 +26,7 @@ def table_log(log: Log, channels: Channels) -> Log:
     if rewards is None and any(plain(name) == "reward" for name, _ in _columns(table)):
         rewards = _named(table, ["reward"])
     observations, actions = _named(table, channels.names), _named(table, channels.action_names)
-    return log._replace(observations=observations, actions=actions, rewards=rewards, labels=_index(table))
+    return log._replace(observations=observations, actions=actions, rewards=rewards, labels=clock_of(table))
 
 
 def by_name(values: Any, names: Sequence[str]) -> Any:
@@ -75,8 +75,10 @@ def _named(table: Any, names: Sequence[str]) -> np.ndarray:
     return np.column_stack(columns)
 
 
-def _index(table: Any) -> Any:
+def clock_of(table: Any) -> Any:
     """Its index. If that only numbers the rows, the first column of dates and times instead."""
+    if not is_table(table):
+        return pandas_index(table)
     columns = [values for _, values in _columns(table)]
     index = next((found for found in map(pandas_index, columns) if found is not None), None)
     if index is not None and index.dtype.kind != "i":

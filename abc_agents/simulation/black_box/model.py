@@ -49,7 +49,7 @@ class BlackBox:
     """
 
     precision = float(np.finfo(np.float32).eps)  # an env may keep its state so
-    step_cost = PYTHON_STEP_COST
+    step_cost, compiled = PYTHON_STEP_COST, False
 
     def __init__(self, simulator: EnvSimulator, prior: Prior, n_jobs: int | None = None) -> None:
         self.simulator, self.n_jobs, self.fingerprint = simulator, n_jobs, uuid.uuid4().hex
