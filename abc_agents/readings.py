@@ -1,6 +1,7 @@
 """Observations as users hand them over, to arrays. NaN is a missing reading."""
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -45,9 +46,13 @@ class Reader:
             raise ValueError(
                 "A dict is read by key, which takes a Dict space or a simulator's `observation_names`."
             )
-        keys = spaces.Dict({name: spaces.Box(-np.inf, np.inf, (1,)) for name in self._names})
-        rows = Layout(keys, self._names).flatten(observations)
+        rows = self._by_name.flatten(observations)
         return rows.reshape(*rows.shape[:-1], *self.space.shape)
+
+    @cached_property
+    def _by_name(self) -> Layout:
+        keys = spaces.Dict({name: spaces.Box(-np.inf, np.inf, (1,)) for name in self._names})
+        return Layout(keys, self._names)
 
     def fault(self, observations: np.ndarray) -> str | None:
         """What is wrong with one observation or a batch, if anything is."""

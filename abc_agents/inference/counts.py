@@ -23,7 +23,10 @@ PARTICLES = 384
 
 _ROUGH_STEPS, _ROUGHER = 300, 4  # the way to the top is found on so many steps, with a part of the particles
 _REPEATS, _USUAL_STEPS = 4, 100
-_USUAL_NOISE, _MOST_MORE = 2.5, 4  # nats in those steps, beyond which there are up to so many times the particles
+_USUAL_NOISE, _MOST_MORE = (
+    2.5,
+    4,
+)  # nats in those steps, beyond which there are up to so many times the particles
 _GLANCE = 10  # where the Gaussian filter is sure to be poor, it gets one part in so many of its effort
 _MOSTLY = 0.5  # the share of a channel's readings that must be matched, for its sensor to be exact
 _NOISE_RANGE, _LEAST_NOISE = 3.0, 0.01  # in log levels around the Gaussian fit's; of its predictions' spread

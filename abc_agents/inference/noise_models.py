@@ -35,6 +35,7 @@ _LOOKS, _GLANCE, _FAR_BETTER = 10, 6, 10.0  # budgets for a round of a second lo
 _HARDER, _PERSISTENCE = 8.0, 6  # times the budget, and passes, of a search that looks unfinished
 _HARDER_STAGES = 25  # budgets that all those passes may take
 _NEARLY_ALL = 0.95  # of the candidates: if they give NaN, the search had too few places to start from
+_MOST, _NARROWER = 0.5, 0.25  # if that share does, the guess at the start is tried so much narrower
 _SMOOTHINGS = 5
 _SETTLED = 3.0  # nats for each hidden start: narrowing a guess that was already right gains less
 _SIGNIFICANCE = 0.05  # of the test for step errors
@@ -78,6 +79,7 @@ class Inquiry:
         known_noise: An earlier fit's sensor and state noise, for the first candidate to start with.
         nan_share: Of the candidates, once they have been tried.
         unfinished: Whether the search was still gaining when it had to stop, or could hardly begin.
+        narrowing: Of the filter's guess at where each episode starts.
     """
 
     problem: Problem
@@ -88,6 +90,7 @@ class Inquiry:
     known_noise: np.ndarray | None
     nan_share: float = 0.0
     unfinished: bool = False
+    narrowing: float = 1.0
 
     def simplest_account(self, history: History, earlier: Account | None = None) -> Account:
         """From the peaks of an account of part of this history, or else from the candidates."""
@@ -168,10 +171,12 @@ class Inquiry:
         # Step errors smooth the likelihood, so the loosest account is the easiest to search.
         known = earlier.likelihood if earlier else None
         guess = known.guess if isinstance(known, PredictionError) and known.history is history else None
-        likelihood = PredictionError(problem, history, True, guess)
+        scouting = not (earlier and earlier.peaks)
         if not (earlier and earlier.peaks):
-            earlier = self._scouted(likelihood if few is history else PredictionError(problem, few, True))
-        elif not self._can_spare(likelihood, earlier.search.width):
+            earlier = self._scouted_by_filter(few, guess if few is history else None)
+        likelihood = earlier.likelihood if scouting and few is history else self._loose(history, guess)
+        assert isinstance(likelihood, PredictionError)
+        if not (scouting or self._can_spare(likelihood, earlier.search.width)):
             return
         loose = (
             earlier
@@ -232,6 +237,27 @@ class Inquiry:
         peaks, self.nan_share = scout(search, self.candidates, self.known_noise)
         self.unfinished = self.nan_share > _NEARLY_ALL
         return Account(likelihood, search, peaks)
+
+    def _loose(self, history: History, guess: Guess | None) -> PredictionError:
+        if guess is None:
+            mean, root = first_guesses(self.problem, history)
+            guess = Guess(mean, self.narrowing * root)
+        return PredictionError(self.problem, history, True, guess)
+
+    def _scouted_by_filter(self, history: History, guess: Guess | None) -> Account:
+        """A wide guess at the start may reach states where the simulator fails, such as negative amounts."""
+        account, failed, narrowing = (
+            self._scouted(self._loose(history, guess)),
+            self.nan_share,
+            self.narrowing,
+        )
+        if failed > _MOST and guess is None:
+            self.narrowing = _NARROWER * narrowing
+            other = self._scouted(self._loose(history, None))
+            if self.nan_share < failed:
+                return other
+            self.narrowing, self.nan_share, self.unfinished = narrowing, failed, failed > _NEARLY_ALL
+        return account
 
     def _climbed(
         self,

@@ -17,8 +17,8 @@ from abc_agents import ABCThompson
 from benchmarks.recording import report, timed
 from benchmarks.yardstick.regimes.counts import POPULATION, epidemic
 
-SEEDS, ITERATIONS = (1000, 1002, 1004), 2000
-LENGTHS = 125, 250, 500, 1000, 2000  # at which the peer's chain is scored
+SEEDS, ITERATIONS = range(1000, 1016, 2), 1000
+LENGTHS = 125, 250, 500, 1000  # at which the peer's chain is scored
 _MARKS, _PARTICLES = 24, 400
 
 

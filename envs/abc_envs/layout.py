@@ -56,7 +56,8 @@ class Layout:
         self.names = tuple(names or known)
         self._entries = [entries[place] for place in find(names, known, "key")] if names else entries
         self._leaves = {path: leaf for path, leaf, _ in self._entries}
-        limits = np.array([_limits(leaf)[:, i] for _, leaf, i in self._entries])
+        bounds = {path: _limits(leaf) for path, leaf in self._leaves.items()}
+        limits = np.array([bounds[path][:, i] for path, _, i in self._entries])
         self.flat = spaces.Box(limits[:, 0], limits[:, 1], dtype=np.float64)
 
     def flatten(self, observation: Any) -> np.ndarray:

@@ -20,15 +20,15 @@ LEVELS = (np.arange(999) + 0.5) / 999
 
 @pytest.mark.parametrize(
     ("function", "exact", "arguments"),
-    [(poisson, stats.poisson, (rate,)) for rate in (0.01, 3.0, 90.0, 199.0, 201.0, 1e6)]
+    [(poisson, stats.poisson, (rate,)) for rate in (0.01, 0.6, 3.0, 90.0, 199.0, 201.0, 1e6)]
     + [
         (binomial, stats.binom, pair)
-        for pair in ((1, 0.3), (20, 0.9), (700, 0.45), (10**6, 1e-5), (5000, 0.2))
+        for pair in ((1, 0.3), (3, 0.5), (20, 0.9), (60, 0.02), (700, 0.45), (10**6, 1e-5), (5000, 0.2))
     ],
 )
 def test_a_draw_gives_the_count_at_its_quantile(function, exact, arguments):
     errors = [function(draw, *arguments) for draw in special.ndtri(LEVELS)] - exact.ppf(LEVELS, *arguments)
-    assert np.abs(errors).max() <= 1 and np.mean(errors != 0) < 0.005
+    assert np.abs(errors).max() <= 1 and np.mean(errors != 0) < 0.0011
 
 
 def test_counts_at_the_edges():

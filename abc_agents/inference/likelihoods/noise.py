@@ -14,13 +14,13 @@ from abc_envs.spaces import random_actions
 
 ENDING_NOISE = 0.3  # an ending is a yes or no, so each may count for only a few nats
 
-_PRECISION = 1e-4  # no sensor is trusted beyond this share of its channel's spread
+PRECISION = 1e-4  # no sensor is trusted beyond this share of its channel's spread
 _PRECISION_BESIDE_NOISE = 3e-6  # or the floor would take the place of the simulator's own noise
 _FINE_PRECISION = 1e-7
 _SINGLE_ROUNDING, _DOUBLE_ROUNDING = 1e-6, 1e-12  # of a reading's size, after a step's arithmetic
 _EXACT_BY_CHANCE = 0.2  # each step beyond the unknowns' number lowers the floor by this factor
 _LEAST_STEP_ERROR = 1e-7  # of a state variable's scale
-_LEAST_DITHER = 0.1  # of a rounding step: without noise, the likelihood would have cliffs
+LEAST_DITHER = 0.1  # of a rounding step: without noise, the likelihood would have cliffs
 _MOST_NOISE = 3.0  # of a channel's spread
 _TAIL = 0.98  # a quantile that stands for "nearly all"
 _MEDIANS_TO_TAIL = 12.0  # for the square of a Gaussian
@@ -61,12 +61,12 @@ def level_limits(
     # As many steps as unknowns can be fitted exactly whatever the noise, so they cannot show its absence.
     spare = max(sum(map(len, history)) - len(problem.prior.unknown), 0)
     floors = [
-        (_FINE_PRECISION if fine else _PRECISION_BESIDE_NOISE if len(survey.noise_rows) else _PRECISION)
+        (_FINE_PRECISION if fine else _PRECISION_BESIDE_NOISE if len(survey.noise_rows) else PRECISION)
         * np.minimum(seen, expected),
         (_SINGLE_ROUNDING if single else _DOUBLE_ROUNDING) * sizes,
         large * _EXACT_BY_CHANCE ** (1 + spare),
         _curvature(problem),
-        np.r_[0.0, _LEAST_DITHER * problem.gauges.step],
+        np.r_[0.0, LEAST_DITHER * problem.gauges.step],
     ]
     floor = np.maximum.reduce(floors) / np.hypot(1.0, np.r_[0.0, problem.gauges.growth] * sizes)
     scale = survey.state_scale if step_errors else np.zeros(0)

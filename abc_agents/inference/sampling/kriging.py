@@ -59,7 +59,9 @@ def fit_surface(x: np.ndarray, values: np.ndarray, noise: float) -> Surface:
         squares = rest[:, -1] @ rest[:, -1] - (gains / (1 + gains)) @ (axes.T @ rest[:, -1]) ** 2
         variances = np.maximum(squares / spare, _LEAST_NOISE**2)
         volume = np.log(weights).sum() - np.log(np.abs(np.diag(triangle)) + _NEGLIGIBLE).sum()
-        evidence = volume - (squares / variances + spare * np.log(variances) + np.log1p(gains).sum(axis=1)) / 2
+        evidence = (
+            volume - (squares / variances + spare * np.log(variances) + np.log1p(gains).sum(axis=1)) / 2
+        )
         best = evidence.argmax()
         found.append((evidence[best], length, shapes, design, _SIZES[best], np.sqrt(variances[best])))
 
