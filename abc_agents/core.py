@@ -228,6 +228,23 @@ class Planner(Protocol):
         """
 
 
+class Cost(NamedTuple):
+    """In model steps, counting the planner's own arithmetic as the steps that would take as long."""
+
+    plan: float  # of a plan without a budget
+    action: float = 0.0  # on average, for a policy that plans as it acts
+
+
+class Contender(Planner, Protocol):
+    """A planner that the default one can try. If it has `refine` too, a larger budget builds on its last plan.
+
+    `refine(problem, params, policy, rng, budget)` returns a policy that is at least as good as that one.
+    """
+
+    def cost(self, problem: Problem) -> Cost | None:
+        """None if it is not worth trying on this problem."""
+
+
 @runtime_checkable
 class Inference(Protocol):
     """A whole way from real steps to a posterior. The same arguments give the same particles.

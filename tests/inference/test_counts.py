@@ -119,3 +119,19 @@ def test_demand_that_is_no_poisson_is_a_misfit():
     demand = np.random.default_rng(0).negative_binomial(2, 0.3, 300)
     with pytest.warns(PosteriorWarning, match="does not fit"):
         assert ABCThompson(simulator=SHOP, seed=0).observe(*shop_log(demand)[:2]).posterior.misfit
+
+
+def test_a_noisier_likelihood_that_is_also_narrower_needs_no_more_evaluations():
+    """As a longer log's is: its variance and its curvature both grow with the length."""
+    space = Space(np.full(2, -2.0), np.full(2, 2.0), lambda points: 0 * points[0], lambda points: points)
+    for length in 1, 100:
+        rng, calls = np.random.default_rng(0), []
+
+        def evaluate(points, length=length, rng=rng, calls=calls):
+            calls.append(n := points.shape[1])
+            return -50 * length * ((points - 0.3) ** 2).sum(axis=0) + rng.normal(0, length**0.5, n)
+
+        emulation = emulate(space, evaluate, rng.normal(0.3, 0.3, (2, 36)), rng)
+        units = (emulation.draws(2000)[0].points - 0.3) * 10 * length**0.5
+        assert sum(calls) < 200 and np.abs(units.mean(axis=1)).max() < 0.5
+        assert units.std(axis=1) == pytest.approx([1, 1], abs=0.25)

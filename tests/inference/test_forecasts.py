@@ -90,3 +90,47 @@ def test_the_posteriors_plot_of_a_balanced_pendulum_looks_only_as_far_as_makes_s
     forecast, real = (line.get_ydata() for line in panel.lines)
     assert np.isfinite(forecast).mean() > 0.4 and np.nanmax(np.abs(forecast - real)) < 0.3
     plt.close(figure)
+
+
+def test_a_column_of_times_labels_the_forecast(agent):
+    times = pd.date_range("2026", periods=4, freq="h", tz="UTC")
+    forecast = agent.forecast(pd.DataFrame({"when": times, "$level_$": [1.0, None] * 2, "push": 0.0}))
+    assert list(forecast.index) == list(times)
+
+
+def test_a_band_widens_for_a_log_that_is_forecast_worse_than_those_fitted():
+    def log(seed, draught):
+        rng = np.random.default_rng(seed)
+        push, gusts = rng.uniform(-1, 1, 600), signal.lfilter([1], [1, -0.8], rng.normal(0, draught, 600))
+        return signal.lfilter([0, 1], [1, -0.9], push + gusts), push
+
+    with pytest.warns(PosteriorWarning):
+        system = simulator(keep=stats.uniform(0.5, 0.49), shake=0.0)
+        agent = ABCThompson(simulator=system, seed=0).observe(*log(0, 0.02))
+        widths = []
+        for real, push in log(1, 0.02), log(1, 0.1):
+            low, high = agent.forecast(np.r_[real[:400], np.full(200, np.nan)], push).interval()
+            widths.append((high - low)[400:].mean())
+            assert np.mean((low[400:, 0] < real[400:]) & (real[400:] < high[400:, 0])) > 0.75
+    assert widths[1] > 3 * widths[0]
+
+
+def test_step_errors_in_a_hidden_variable_of_unknown_units_do_not_blur_the_band():
+    def heated(state, action, p, noise):
+        return (0.9 * state[0] + p.into * state[1], 0.5 * state[1] + p.power * action[0]), 0.0, False
+
+    system = Simulator(
+        heated,
+        lambda p, noise: (0.0, 0.0),
+        observe=lambda state, p: (state[0],),
+        prior={"into": stats.loguniform(0.03, 30), "power": stats.loguniform(0.03, 30)},
+        observation_space=Box(-np.inf, np.inf, (1,), np.float64),
+        action_space=Box(-1.0, 1.0, (1,)),
+    )
+    rng = np.random.default_rng(0)
+    push = rng.uniform(-1, 1, 500)
+    real = signal.lfilter([0, 0, 1], np.poly([0.9, 0.5]), push + rng.normal(0, 0.1, 500))
+    agent = ABCThompson(simulator=system, seed=0).observe(real[:450], push[:450])
+    low, high = agent.forecast(np.r_[real[400:450], np.full(50, np.nan)], push[400:]).interval()
+    exact = 0.1 * np.linalg.norm(signal.lfilter([1], np.poly([0.9, 0.5]), np.eye(50)[0]))
+    assert (high - low)[-10:].mean() == pytest.approx(2 * 1.645 * exact, rel=0.35)
