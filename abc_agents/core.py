@@ -236,7 +236,7 @@ class Cost(NamedTuple):
 
 
 class Contender(Planner, Protocol):
-    """A planner that the default one can try. If it has `refine` too, a larger budget builds on its last plan.
+    """A planner that the default one can try. With `refine` too, a larger budget builds on its last plan.
 
     `refine(problem, params, policy, rng, budget)` returns a policy that is at least as good as that one.
     """

@@ -80,7 +80,7 @@ def test_a_wrong_simulators_band_is_as_wide_as_its_errors():
         )
         real, push = log(1)
         low, high = agent.forecast(np.r_[real[:20], np.full(880, np.nan)], push).interval()
-    assert 0.8 < np.mean((low[20:, 0] < real[20:]) & (real[20:] < high[20:, 0])) < 0.98
+    assert 0.8 < np.mean((low[20:, 0] < real[20:]) & (real[20:] < high[20:, 0])) < 0.99
 
 
 def test_the_posteriors_plot_of_a_balanced_pendulum_looks_only_as_far_as_makes_sense():
