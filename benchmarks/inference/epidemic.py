@@ -83,8 +83,8 @@ def main() -> None:
     if (peer := parser.parse_args().peer) is None:
         return parser.print_help()
     runs = [compare(seed, peer) for seed in SEEDS]
-    means = {name: np.mean([run[name] for run in runs], axis=0) for name in runs[0]}
-    report("inference_epidemic", {name: {"error": row[0], "CPU s": row[1]} for name, row in means.items()})
+    medians = {name: np.median([run[name] for run in runs], axis=0) for name in runs[0]}
+    report("inference_epidemic", {name: {"error": row[0], "CPU s": row[1]} for name, row in medians.items()})
 
 
 if __name__ == "__main__":

@@ -54,9 +54,10 @@ def fit_surface(x: np.ndarray, values: np.ndarray, noise: float) -> Surface:
         design = np.c_[terms, _kernel(x, centres, length) @ shapes, y] * weights[:, None]
         basis, triangle = np.linalg.qr(design[:, : terms.shape[1]])
         rest = design[:, terms.shape[1] :] - basis @ (basis.T @ design[:, terms.shape[1] :])
-        axes, strengths, _ = np.linalg.svd(rest[:, :-1], full_matrices=False)
-        gains = _SIZES[:, None] * strengths**2
-        squares = rest[:, -1] @ rest[:, -1] - (gains / (1 + gains)) @ (axes.T @ rest[:, -1]) ** 2
+        products = rest.T @ rest
+        strengths, axes = np.linalg.eigh(products[:-1, :-1])
+        gains = _SIZES[:, None] * np.maximum(strengths, 0.0)
+        squares = products[-1, -1] - (_SIZES[:, None] / (1 + gains)) @ (axes.T @ products[:-1, -1]) ** 2
         variances = np.maximum(squares / spare, _LEAST_NOISE**2)
         volume = np.log(weights).sum() - np.log(np.abs(np.diag(triangle)) + _NEGLIGIBLE).sum()
         evidence = (
