@@ -223,7 +223,7 @@ class ABCThompson(Agent):
         simulator = binding.find_simulator(choice, task, earlier and earlier.simulator)
         model, prior = build_model(simulator, self._choices["prior"], self._n_jobs, earlier)
         limit = task.step_limit if task else binding.id_and_limit(choice)[1]
-        problem = Problem(model, prior, limit or DEFAULT_HORIZON, self._gamma)
+        problem = Problem(model, prior, limit or DEFAULT_HORIZON, self._gamma, limited=bool(limit))
         if task is not None:
             binding.check_match(task, problem, bundled=simulator is not choice)
         if old and (old.problem.model.fingerprint, old.problem.horizon) == (

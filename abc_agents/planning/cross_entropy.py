@@ -8,8 +8,9 @@ from typing import ClassVar
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.core import Context, Memory, Reads
+from abc_agents.core import Context, Cost, Memory, Reads
 from abc_agents.planning.evaluation import relevant_steps, ruin
+from abc_agents.planning.payoffs import payoffs
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scales import state_scales
 from abc_agents.planning.scenarios import TRIALS, start_states
@@ -26,6 +27,7 @@ _GAIN_SPREAD, _OFFSET_SPREAD = 2.0, 0.3  # of the first generation, in halves of
 _EPISODES, _EARLY_GENERATIONS, _LATE_EPISODES = 4, 6, 24  # once most laws are good, rare failures decide
 _BROOD = 12  # candidates for each of the elite
 _KEPT_SPREAD, _FRESH_SPREAD = 0.9, 0.3  # a small elite spans few directions, so each axis gets some too
+_FEW_GAINS = 24  # more are seldom found, unless any that keep the system from failing will do
 _TIES = 3  # generations in which the best laws earn the same, after which more would not help
 
 
@@ -62,6 +64,12 @@ class FeedbackPlanner(NeedsState):
 
     population: int = 128
     generations: int = 16
+
+    def cost(self, problem: Problem) -> Cost | None:
+        model, pay = problem.model, payoffs(problem, problem.prior.median[:, None])
+        if not pay.survival and (pay.flat or model.state_size * size(model.action_space) > _FEW_GAINS):
+            return None
+        return Cost(_EPISODES * self.population * self.generations * min(relevant_steps(problem), _STEPS))
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None

@@ -4,13 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from abc_agents.planning.appraisal import Arena, Played
 from abc_agents.planning.cross_entropy import FeedbackPolicy
-from abc_agents.planning.evaluation import relevant_steps, trial
 from abc_agents.planning.ilqr.paths import PathOptimiser
 from abc_agents.planning.scales import state_scales
-from abc_agents.planning.scenarios import TRIALS, start_states
 from abc_agents.simulation.policy import Law
-from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 
 _LATE = 8  # one part in so many of the states, the last, tells where the policy rests
@@ -34,21 +32,16 @@ class HandoverPolicy(Law):
         return np.where(close, self.near.choose(inputs), actions) if close.any() else actions
 
 
-def settle(problem: Problem, params: np.ndarray, policy: Law, rng: np.random.Generator) -> Law:
-    """The `policy` for a Box, with the handover that does best in trials, which may be none."""
-    steps, seed = relevant_steps(problem), int(rng.integers(2**32))
-    starts = start_states(problem, params, TRIALS, rng)
-    plain = trial(problem, policy, params, starts, steps, seed)
+def settle(arena: Arena, params: np.ndarray, policy: Law, played: Played) -> tuple[Law, Played]:
+    """The `policy` for a Box with the handover that does best, which may be none, and its episodes."""
+    problem, plain = arena.problem, played.trial
     if plain.terminated.mean() > 0.5:
-        return policy
+        return policy, played
     late = wrap_angles(plain.visited[:, -plain.visited.shape[1] // _LATE :], problem.model.periodic)
     # Measured from one of them, angles on both sides of pi still have the right median.
     rest = late[:, -1] + np.median(wrap_angles(late - late[:, -1:], problem.model.periodic), axis=1)
-    law = PathOptimiser(problem, params, steps).law(rest, policy.choose(late).mean(axis=1))
+    law = PathOptimiser(problem, params, arena.steps).law(rest, policy.choose(late).mean(axis=1))
     scale = state_scales(problem, params).typical[:, None]
-    rivals = [policy, *(HandoverPolicy(policy, law, share * scale) for share in _REACHES)]
-    returns = [
-        plain.returns,
-        *(trial(problem, rival, params, starts, steps, seed).returns for rival in rivals[1:]),
-    ]
-    return rivals[int(np.argmax(np.mean(returns, axis=1)))]
+    rivals = (HandoverPolicy(policy, law, share * scale) for share in _REACHES)
+    tried = [(policy, played), *((rival, played._replace(trial=arena.play(rival))) for rival in rivals)]
+    return max(tried, key=lambda each: each[1].trial.returns.mean())

@@ -10,7 +10,6 @@ from abc_agents.simulation.rollout import RUNAWAY, checked, play
 from abc_envs.compiled import Outcome
 
 _TIME_CONSTANTS = 5.0  # of the discount, after which it is below 1%
-_FARTHEST = 2000  # steps
 
 
 class Trial(NamedTuple):
@@ -19,22 +18,41 @@ class Trial(NamedTuple):
     returns: np.ndarray  # (episodes,), discounted
     terminated: np.ndarray  # (episodes,)
     visited: np.ndarray  # (state size, n), every state met before any breakdown
+    rewards: np.ndarray  # (steps, episodes), discounted, and NaN once an episode is over
+
+    def so_far(self, steps: int) -> np.ndarray:
+        """The return after each of so many steps, shape (steps, episodes)."""
+        return np.nancumsum(self.rewards, axis=0).take(np.arange(steps), axis=0, mode="clip")
 
 
 def trial(
-    problem: Problem, policy: Policy, params: np.ndarray, starts: np.ndarray, steps: int, seed: int | None
+    problem: Problem,
+    policy: Policy,
+    params: np.ndarray,
+    starts: np.ndarray,
+    steps: int,
+    seed: int | None,
+    least: float = -np.inf,
 ) -> Trial:
-    """Play a policy from each start. `seed` fixes the noise, for rivals to meet too; None turns it off."""
+    """Play a policy from each start. `seed` fixes the noise, for rivals to meet too; None turns it off.
+
+    Args:
+        least: A mean return at which to give up, for a caller who knows that it could only fall further.
+    """
     n, rng = starts.shape[1], np.random.default_rng(seed or 0)
     streams = 0 if seed is None else n
-    played = list(play(problem.model, policy, params, steps, rng, starts, record="states", streams=streams))
+    played, total = [], 0.0
+    for step in play(problem.model, policy, params, steps, rng, starts, record="states", streams=streams):
+        played.append(step)
+        if least > -np.inf and (total := total + problem.gamma**step.times * step.rewards.sum()) < n * least:
+            break
     episodes, _, _, _, rewards, after, ended = zip(*played, strict=True)
-    discounts = np.repeat(problem.gamma ** np.arange(len(played)), [len(each) for each in episodes])
+    times = np.repeat(np.arange(len(played)), [len(each) for each in episodes])
     labels, paid = np.concatenate(episodes), np.concatenate(rewards)
-    broken = np.isnan(paid)
-    returns = np.bincount(labels, discounts * np.where(broken, ruin(problem), paid), n)
+    broken, table = np.isnan(paid), np.full((len(played), n), np.nan)
+    table[times, labels] = problem.gamma**times * np.where(broken, ruin(problem), paid)
     visited = np.hstack([starts, np.hstack(after)[:, ~broken]])
-    return Trial(returns, np.bincount(labels, np.concatenate(ended), n) > 0, visited)
+    return Trial(np.nansum(table, axis=0), np.bincount(labels, np.concatenate(ended), n) > 0, visited, table)
 
 
 def safe_step(
@@ -60,6 +78,6 @@ def ruin(problem: Problem) -> float:
 
 
 def relevant_steps(problem: Problem) -> int:
-    """The horizon, or how long the discount takes to fade, and never more than `_FARTHEST`."""
-    fading = round(_TIME_CONSTANTS / (1.0 - problem.gamma)) if problem.gamma < 1.0 else _FARTHEST
-    return min(problem.horizon, fading, _FARTHEST)
+    """The horizon, or how long the discount takes to fade, and never more than the farthest."""
+    fading = round(_TIME_CONSTANTS / (1.0 - problem.gamma)) if problem.gamma < 1.0 else problem.farthest
+    return min(problem.horizon, fading, problem.farthest)

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from gymnasium import spaces
 
+from abc_agents.core import Cost
 from abc_agents.planning.evaluation import relevant_steps, safe_step
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
-from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.payoffs import Payoffs, payoffs
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scenarios import Scenarios, action_menu
 from abc_agents.planning.shooting import evolve
@@ -48,6 +50,17 @@ class SearchPlanner(NeedsState):
     branches: int = 5000
     lookahead: int = 500
 
+    def cost(self, problem: Problem) -> Cost | None:
+        pay = payoffs(problem, problem.prior.median[:, None])
+        smooth = isinstance(problem.model.action_space, spaces.Box) and not pay.flat
+        if smooth and not pay.winnable:  # iterative LQR starts from a search's path, and improves it
+            return None
+        return Cost(0, self._action_steps(problem, pay))
+
+    def _action_steps(self, problem: Problem, pay: Payoffs) -> float:
+        covers = 1 if pay.winnable else 2  # short of a goal, only half of each plan is followed
+        return covers * self.branches * (1 + _OVERHEAD / problem.model.step_cost)
+
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> PlanFollower:
@@ -56,8 +69,7 @@ class SearchPlanner(NeedsState):
     def solver(self, problem: Problem, params: np.ndarray, budget: int | None = None) -> Solver:
         """The function that plans from one state."""
         search = _Search(problem, params)
-        covers = 1 if search.payoffs.winnable else 2  # short of a goal, only half of each plan is followed
-        cost = covers * PERIOD * self.branches * (1 + _OVERHEAD / problem.model.step_cost)
+        cost = PERIOD * self._action_steps(problem, search.payoffs)
         return partial(self._solve, search, within(budget, cost, self.branches)[0])
 
     def _solve(

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 from gymnasium import spaces
 
+from abc_agents.core import Cost
 from abc_agents.planning.evaluation import relevant_steps
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver, trace
 from abc_agents.planning.requirements import NeedsState
@@ -39,6 +40,21 @@ class ShootingPlanner(NeedsState):
     generations: int = 16
     cases: int = 4
 
+    def cost(self, problem: Problem) -> Cost | None:
+        return Cost(
+            0, self._steps_for_a_case(problem) * (self.cases if len(problem.survey.noise_rows) else 1)
+        )
+
+    def _steps_for_a_case(self, problem: Problem) -> float:
+        """In each action."""
+        return (
+            _RENEWALS
+            * self.population
+            * self.generations
+            / _UPDATE
+            * (1 + _OVERHEAD / problem.model.step_cost)
+        )
+
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> PlanFollower:
@@ -47,8 +63,7 @@ class ShootingPlanner(NeedsState):
     def solver(self, problem: Problem, params: np.ndarray, budget: int | None = None) -> Solver:
         """The function that plans from one state."""
         uncertain = params.shape[1] > 1 or len(problem.survey.noise_rows) > 0
-        steps = PERIOD * _RENEWALS * self.population * self.generations / _UPDATE
-        cost = steps * (1 + _OVERHEAD / problem.model.step_cost)
+        cost = PERIOD * self._steps_for_a_case(problem)
         (cases,) = within(budget, cost * self.cases, self.cases) if uncertain else (1,)
         population, generations = within(budget, cost * cases, self.population, self.generations)
         return partial(
@@ -98,6 +113,8 @@ def evolve(
         elite = np.argsort(-returns, kind="stable")[: max(1, population // _BROOD)]
         parents = pool[:, :, elite]
         children = _mutate(space, parents[:, :, np.arange(population) % len(elite)], rng)
+        if len(returns) > 1 and not np.ptp(returns):  # with nothing to climb, look elsewhere
+            children = _wander(space, steps, population, rng)
         pool = np.concatenate([parents, children], axis=2)
         returns = np.concatenate([returns[elite], mean_returns(problem, cases, state, children)])
     best = returns.argmax()

@@ -1,5 +1,6 @@
 """A model whose known inputs stay at their current values, for planners that know nothing of inputs."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ def with_held_inputs(problem: Problem) -> Problem:
     if not problem.prior.inputs:
         return problem
     model: Any = HeldInputs(problem.model, np.array(list(problem.prior.inputs.values())))
-    return Problem(model, problem.prior, problem.horizon, problem.gamma)
+    return replace(problem, model=model)
 
 
 class HeldInputs:

@@ -13,7 +13,7 @@ from abc_agents.simulation.survey import Survey, survey
 from abc_envs.prior import Prior
 from abc_envs.spaces import size
 
-DEFAULT_HORIZON = 1000
+DEFAULT_HORIZON, FARTHEST = 1000, 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,12 +23,16 @@ class Problem:
     Attributes:
         horizon: The real env's step limit, or `DEFAULT_HORIZON` if it states none.
         gamma: The discount.
+        limited: Whether the real env states that limit.
+        farthest: The most steps that planners look ahead.
     """
 
     model: Model
     prior: Prior
     horizon: int = DEFAULT_HORIZON
     gamma: float = 1.0
+    limited: bool = True
+    farthest: int = FARTHEST
 
     def steps_in(self, seconds: float) -> int:
         """The budget of model steps that some nominal seconds buy."""

@@ -5,11 +5,13 @@ import numpy as np
 from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.evaluation import relevant_steps, safe_step
 from abc_agents.planning.ilqr.riccati import expand, optimal_feedback
-from abc_agents.planning.mpc import Plan
+from abc_agents.planning.mpc import Plan, trace
 from abc_agents.planning.scales import Scales, state_scales
+from abc_agents.planning.scenarios import Scenarios
+from abc_agents.planning.shooting import mean_returns
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
-from abc_envs.spaces import action_bounds, size
+from abc_envs.spaces import action_bounds, random_actions, size
 
 _STEP_SIZES = np.array([1.0, 0.7, 0.45, 0.25, 0.12, 0.05, 0.015, 0.0])
 # Levenberg-Marquardt damping: its range, its value for a new path and for a guess, and its factors.
@@ -19,7 +21,14 @@ _PROGRESS, _NEGLIGIBLE = 1e-4, 0.02  # of the rewards' variation, and of half th
 _ENTRIES, _FEWEST_STEPS = 1600, 32  # of states and actions in a path, which keeps a large system's short
 _RENEWALS = 3  # how often a path is updated within its length
 _AT_REST, _FEWEST_AT_REST = 1e-4, 5  # the most that a path moves then, in typical scales, over so many steps
+_CONSTANTS = 12
 _TOLERANCE = 0.15  # in typical scales, within which its gains serve
+
+
+def path_steps(problem: Problem, lookahead: int) -> int:
+    """How long a path is."""
+    entries = problem.model.state_size + size(problem.model.action_space)
+    return min(lookahead, relevant_steps(problem), max(_FEWEST_STEPS, _ENTRIES // entries))
 
 
 class PathOptimiser:
@@ -28,8 +37,7 @@ class PathOptimiser:
     def __init__(self, problem: Problem, params: np.ndarray, lookahead: int) -> None:
         model = problem.model
         self.problem, self.params = problem, params[:, :1].copy()
-        affordable = max(_FEWEST_STEPS, _ENTRIES // (model.state_size + size(model.action_space)))
-        self.steps = min(lookahead, relevant_steps(problem), affordable)
+        self.steps = path_steps(problem, lookahead)
         self._scales: Scales = state_scales(problem, params)
         self._low, self._high = action_bounds(model.action_space)
 
@@ -55,6 +63,15 @@ class PathOptimiser:
         here.curvature[:] = np.diag(np.repeat([1.0, effort], [len(state), len(middle)]))
         _, gains = optimal_feedback(here.repeated(relevant_steps(self.problem)), 1.0, 0.0)
         return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], middle)
+
+    def first_guesses(self, state: np.ndarray, rng: np.random.Generator) -> list[Plan]:
+        """`hold`, and the best constant action if that beats it, as it does in a dead zone, which has no slope."""
+        problem, held = self.problem, self.hold(state)
+        constants = np.tile(random_actions(problem.model.action_space, _CONSTANTS, rng), (self.steps, 1, 1))
+        returns = mean_returns(problem, Scenarios(self.params, None), state, constants)
+        if returns.max() <= held.value(problem.gamma):
+            return [held]
+        return [held, trace(problem, self.params, state, constants[:, :, returns.argmax()], self.steps)]
 
     def hold(self, state: np.ndarray) -> Plan:
         """A first path. It is found with feedback, since an unstable system leaves any fixed sequence."""

@@ -6,26 +6,31 @@ from functools import partial
 import numpy as np
 from gymnasium import spaces
 
+from abc_agents.core import Cost
 from abc_agents.planning.cross_entropy import FeedbackPolicy
-from abc_agents.planning.ilqr.paths import PathOptimiser
+from abc_agents.planning.evaluation import relevant_steps, trial
+from abc_agents.planning.ilqr.paths import PathOptimiser, path_steps
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver
+from abc_agents.planning.payoffs import payoffs
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scenarios import start_states
 from abc_agents.planning.search import SearchPlanner
-from abc_agents.simulation.budgets import within
+from abc_agents.simulation.budgets import PERIOD, within
 from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.rows import mean_state
 from abc_envs.spaces import size
 
 _ITERATION_SECONDS = 1e-3  # nominal, of the planner's own arithmetic in an iteration
 _BRANCHES = 1500  # of the search for a first path
 _BRIEF = 4  # an update or a rival guess gets one part in so many of the effort
+_EFFORT_COSTS, _EPISODES, _STEPS = (10.0, 1.0, 100.0), 8, 300  # to try for a regulator, and how
 _LOST_SHARE, _LOST_STEPS = 0.25, 5.0  # a path disappoints by this share, plus so many steps' typical rewards
 
 
 class _NeedsBox(NeedsState):
     def check(self, problem: Problem) -> None:
         super().check(problem)
-        if not isinstance(problem.model.action_space, spaces.Box):
+        if not _boxed(problem):
             raise ValueError(f"LQR planners need a Box of actions, not {problem.model.action_space}.")
 
 
@@ -43,6 +48,13 @@ class ILQRPlanner(_NeedsBox):
     lookahead: int = 200
     iterations: int = 32
     explore: bool = True
+
+    def cost(self, problem: Problem) -> Cost | None:
+        if not _boxed(problem) or payoffs(problem, problem.prior.median[:, None]).flat:
+            return None
+        return Cost(
+            0, self.iterations * _iteration_steps(problem, path_steps(problem, self.lookahead)) / PERIOD
+        )
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
@@ -68,20 +80,54 @@ class LQRPlanner(_NeedsBox):
     lookahead: int = 200
     iterations: int = 16
 
+    def cost(self, problem: Problem) -> Cost | None:
+        pay = payoffs(problem, problem.prior.median[:, None])
+        if not _boxed(problem) or (pay.flat and not pay.survival):
+            return None
+        return Cost(self.iterations * _iteration_steps(problem, path_steps(problem, self.lookahead)))
+
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> FeedbackPolicy:
         paths = PathOptimiser(problem, params, self.lookahead)
-        start = start_states(problem, paths.params, 1, rng)[:, 0]
-        path = paths.improve(paths.hold(start), _iterations(paths, self.iterations, budget))
+        if payoffs(problem, params).survival:
+            return _regulator(paths, params, rng)
+        start, iterations = (
+            start_states(problem, paths.params, 1, rng)[:, 0],
+            _iterations(paths, self.iterations, budget),
+        )
+        path = _best_improved(paths, paths.first_guesses(start, rng), iterations)
         rest = len(path.actions) * 2 // 3
         return paths.law(path.states[rest], path.actions[rest])
 
 
 def _iterations(paths: PathOptimiser, most: int, budget: int | None) -> int:
-    model = paths.problem.model
-    differences = paths.steps * 2 * (model.state_size + size(model.action_space))
-    return within(budget, most * (differences + paths.problem.steps_in(_ITERATION_SECONDS)), most)[0]
+    return within(budget, most * _iteration_steps(paths.problem, paths.steps), most)[0]
+
+
+def _iteration_steps(problem: Problem, steps: int) -> int:
+    differences = steps * 2 * (problem.model.state_size + size(problem.model.action_space))
+    return differences + problem.steps_in(_ITERATION_SECONDS)
+
+
+def _boxed(problem: Problem) -> bool:
+    return isinstance(problem.model.action_space, spaces.Box)
+
+
+def _regulator(paths: PathOptimiser, params: np.ndarray, rng: np.random.Generator) -> FeedbackPolicy:
+    """Rewards that never vary give no cost, so this holds the state where episodes start."""
+    problem, seed = paths.problem, int(rng.integers(2**32))
+    starts, steps = start_states(problem, params, _EPISODES, rng), min(relevant_steps(problem), _STEPS)
+    laws = (
+        paths.regulator(mean_state(starts, problem.model.periodic)[:, 0], effort) for effort in _EFFORT_COSTS
+    )
+    return max(laws, key=lambda law: trial(problem, law, params, starts, steps, seed).returns.mean())
+
+
+def _best_improved(paths: PathOptimiser, guesses: list[Plan], iterations: int) -> Plan:
+    if len(guesses) > 1:
+        guesses = [paths.improve(guess, iterations // _BRIEF) for guess in guesses]
+    return paths.improve(max(guesses, key=lambda guess: guess.value(paths.problem.gamma)), iterations)
 
 
 def _solve(
@@ -103,10 +149,8 @@ def _solve(
         if not blocked and not _disappoints(paths.problem, resumed, earlier):
             return resumed
         guesses.append(resumed)
-    guesses += [paths.hold(state), *(explore(state, None, rng) for explore in explorers)]
-    if len(guesses) > 1:
-        guesses = [paths.improve(guess, iterations // _BRIEF) for guess in guesses]
-    return paths.improve(max(guesses, key=lambda guess: guess.value(paths.problem.gamma)), iterations)
+    guesses += [*paths.first_guesses(state, rng), *(explore(state, None, rng) for explore in explorers)]
+    return _best_improved(paths, guesses, iterations)
 
 
 def _disappoints(problem: Problem, plan: Plan, earlier: Plan) -> bool:

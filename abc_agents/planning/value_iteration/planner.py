@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 
+from abc_agents.core import Cost
 from abc_agents.planning.evaluation import relevant_steps, safe_step, trial
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scenarios import TRIALS, action_menu, quadrature, start_states
@@ -24,8 +25,10 @@ from abc_envs.spaces import size
 
 _BACKUPS_PER_NODE = 32  # actions times cases; a model that needs more gets fewer nodes
 _CASES, _CASES_ON_A_LINE = 8, 32  # of noise and draws; one variable needs few nodes, which leaves room
+_MOST_CASES = 128
 _SWEEP_SECONDS = 1e-6  # nominal, of value iteration for each node
 _SCOUTS = 4
+_ROUGH = 4000  # nodes, below which a final grid is not worth choosing by trial
 _COARSE = 0.1  # the first grid's share of the nodes
 _IN_HAND = 8  # one part in so many of the steps
 # Exploring: the starts, the states kept at each step, the most steps, and when to stop for want of spreading.
@@ -49,10 +52,15 @@ class GridPlanner(NeedsState):
     nodes: int = 40_000
     guided: bool = True
 
+    def cost(self, problem: Problem) -> Cost | None:
+        if problem.model.state_size > 3 or size(problem.model.action_space) > 2:
+            return None
+        return Cost(self.nodes * _BACKUPS_PER_NODE + problem.steps_in(self.nodes * _SWEEP_SECONDS))
+
     def check(self, problem: Problem) -> None:
         model = problem.model
         super().check(problem)
-        if model.state_size > 3 or size(model.action_space) > 2:
+        if not self.cost(problem):
             raise ValueError(
                 "The grid planner handles up to 3 state variables and 2 action entries, "
                 f"not {model.state_size} and {size(model.action_space)}."
@@ -77,7 +85,11 @@ class GridPlanner(NeedsState):
         focus = [(np.hstack(explored[:_EARLY_STEPS]), _EARLY), *guide]
 
         def solve(count: float, sweeps: int) -> list[GridPolicy]:
-            return list(iterate_values(problem, _lattice(problem, count, explored, focus), cases, sweeps))
+            lattice, own = _lattice(problem, count, explored, focus), cases
+            # Counts, or a single variable, need fewer nodes than were allowed. More cases take their place.
+            if cases.noise is not None and (spare := int(count / lattice.shape.prod())) > 1:
+                own = quadrature(problem, params, min(spare * len(cases.weights), _MOST_CASES), rng)
+            return list(iterate_values(problem, lattice, own, sweeps))
 
         # A policy has no clock, and the farthest-sighted may dawdle past the step limit. So rough ones
         # look half the steps ahead, and the final one is chosen by trial, with a little time in hand.
@@ -85,9 +97,9 @@ class GridPlanner(NeedsState):
             trial, problem, params=params, starts=starts, steps=steps - steps // _IN_HAND, seed=seed
         )
         half = (steps + 1) // 2
-        coarse = solve(min(_COARSE * most, nodes / 2), half)[-1]
+        coarse = solve(min(max(_COARSE * nodes, _ROUGH / 2), nodes / 2), half)[-1]
         focus = [(play(policy=coarse).visited, _PLAYED), *guide]
-        if nodes < most / 2:  # itself a rough one
+        if nodes < min(most / 2, _ROUGH):
             return solve(nodes, half)[-1]
         return max(reversed(solve(nodes, steps)), key=lambda policy: play(policy=policy).returns.mean())
 
@@ -135,5 +147,6 @@ def _lattice(
             axes.append(distinct)
         else:
             crowds = [(states[row], weight, _PATH_EVENNESS) for states, weight in focus]
-            axes.append(place_nodes(count, [(distinct, _EVEN, 1.0), (distinct, _DENSE, 0.0), *crowds]))
+            places = place_nodes(count, [(distinct, _EVEN, 1.0), (distinct, _DENSE, 0.0), *crowds])
+            axes.append(np.unique(places.round()) if (distinct % 1 == 0).all() else places)
     return Lattice.of(axes, model.periodic)

@@ -141,6 +141,13 @@ def _choose(q: np.ndarray, menu: np.ndarray, levels: int, actions: np.ndarray) -
                 middle = best + stride * ((level == 0) - (level == levels - 1))
                 below, above = q[i, middle - stride], q[i, middle + stride]
                 bend = 2.0 * q[i, middle] - below - above
+                # At a limit the parabola is trusted only if the next level fits it, as none does near a cliff.
+                outer = 3 * middle - 2 * best
+                if (
+                    middle != best
+                    and abs(2.0 * q[i, 2 * middle - best] - q[i, middle] - q[i, outer] - bend) > bend / 2
+                ):
+                    continue
                 if bend > 0.0:
                     shift = 0.5 * (above - below) / bend
                     if -1.0 < shift < 1.0:
