@@ -4,6 +4,7 @@ from abc_agents.bandit.critic import GaussianCritic
 from abc_agents.bandit.sigmoid_pool import SigmoidPolicies
 from abc_agents.bcr import BCRActorCritic
 from abc_agents.inference.posterior import PosteriorWarning
+from abc_agents.planning.appraisal import PlanWarning
 from abc_agents.thompson import ABCThompson
 from abc_envs import Simulator, check_simulator, register
 
@@ -11,6 +12,7 @@ __all__ = [
     "ABCThompson",
     "BCRActorCritic",
     "GaussianCritic",
+    "PlanWarning",
     "PosteriorWarning",
     "SigmoidPolicies",
     "Simulator",

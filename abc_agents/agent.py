@@ -253,6 +253,10 @@ class Agent(ABC):
         self._updates += 1
         self.num_timesteps += 1
         self._reporter.episodes += episode.ended
+        self._review(episode)
+
+    def _review(self, episode: OpenEpisode) -> None:  # noqa: B027
+        """A chance to warn the user, once `update` has kept a step."""
 
     def _episode_at(self, observation: np.ndarray) -> OpenEpisode:
         return self._episode.at(observation) if self._episode else OpenEpisode(observation)

@@ -9,12 +9,13 @@ from abc_agents.core import Memory, Planner
 from abc_agents.inference.history import Episode, History
 from abc_agents.inference.particles import Particles
 from abc_agents.planning.distillation import freeze
+from abc_agents.planning.serving import choose, served
 from abc_agents.real_env import Step
+from abc_agents.simulation.budgets import rough_budget
 from abc_agents.simulation.comparison import alike, disagreement
 from abc_agents.simulation.controller import Controller
 from abc_agents.simulation.problem import Problem
 
-_PLAN_SECONDS, _LEAST_PLAN = 0.005, 20_000  # a draw is soon replaced; but fewer model steps plan nothing
 _FIRST_REDRAW = 8  # steps
 _USUAL_SURPRISE = 2.0  # twice what a right model meets, so that its doubt drains away
 _RULED_OUT = 30.0  # accumulated surprise beyond the usual
@@ -146,19 +147,17 @@ class Explorer:
         if self._latest and alike(self.problem, np.hstack([self._latest.params, params])):
             policy, params = self._latest.policy, self._latest.params
         else:
-            policy = self.planner.plan(self.problem, params, rng, exploring_budget(self.problem))
+            budget = rough_budget(self.problem.model)
+            policy = choose(self.planner, self.problem, params, rng, budget).policy
             if self.frozen:
                 policy = freeze(self.problem, policy, params, rng)
+            else:
+                policy = served(self.planner, self.problem, params, policy, budget)
         noise = particles.sensor_noise, particles.state_noise
         self._latest = Controller(
             self.problem.read_by(particles.gauges), policy, params, *noise, watchful=not self.frozen
         )
         return self._latest
-
-
-def exploring_budget(problem: Problem) -> int:
-    """The model steps for the plan of one Thompson draw."""
-    return max(problem.steps_in(_PLAN_SECONDS), _LEAST_PLAN)
 
 
 def _column(values: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Self
 
 import gymnasium as gym
@@ -28,11 +28,12 @@ from abc_agents.inference.recordings import read_episodes
 from abc_agents.inference.recordings.tables import clock_of
 from abc_agents.own_loop import Advice, OpenEpisode, same_action
 from abc_agents.planning import PLANNERS
-from abc_agents.planning.holding import HoldingInputs
+from abc_agents.planning.appraisal import Appraisal, PlanWarning
 from abc_agents.real_env import Step, Task
 from abc_agents.simulation.controller import Controller
+from abc_agents.simulation.held_inputs import with_held_inputs
 from abc_agents.simulation.model import build_model, sampling_env
-from abc_agents.simulation.policy import RandomPolicy, State
+from abc_agents.simulation.policy import RandomPolicy, State, UsersPolicy
 from abc_agents.simulation.problem import DEFAULT_HORIZON, Problem
 from abc_agents.simulation.progress import showing_progress
 from abc_agents.storage import Tree
@@ -53,6 +54,7 @@ _PRIOR_DRAWS = 1024
 _REFIT_SECONDS = 0.1  # while exploring, only a draw or two is taken of each posterior
 # `act(explore=False)` refits and replans once the data has grown by both. That keeps the total cost linear.
 _REPLAN_GROWTH, _REPLAN_STEPS = 1.25, 8
+_FIRST_REVIEW, _REVIEWED = 64, 3  # steps, which then double, in an episode that goes on; and episodes
 _NEVER_DRAWN = -sys.maxsize  # marks a run of steps that the user chose, and makes it due for a draw
 _LEFT_OUT = (
     "{} steps are left out. Rejection and SMC simulate each episode under the policy that gathered it, which "
@@ -63,6 +65,20 @@ _LEFT_OUT = (
 
 class _Unknown(RandomPolicy):
     """Holds the place of whatever the user chose actions by. It is never played."""
+
+
+@dataclass
+class _Serving:
+    """What `act(explore=False)` plays.
+
+    Attributes:
+        controller: A copy, apart from `predict`'s.
+        steps: How many it was planned on.
+    """
+
+    deployment: Deployment
+    controller: Controller
+    steps: int
 
 
 class ABCThompson(Agent):
@@ -110,13 +126,12 @@ class ABCThompson(Agent):
         self._entropy = int(self._rng.integers(2**63))
         self._explorer: Explorer | None = None
         self._closed: History = []
-        self._steps = 0
+        self._steps = self._followed = 0  # the latter in a row, on the advice of the best policy
         # These follow from the data, and are dropped whenever it grows.
         self._posterior: Posterior | None = None
         self._deployment: Deployment | None = None
         self._ranged: Problem | None = None
-        # What `act(explore=False)` plays, and how many steps it was planned on.
-        self._serving: tuple[Controller, int] | None = None
+        self._serving: _Serving | None = None
         if env is not None:
             self.set_env(env)
         elif simulator is not None:
@@ -202,6 +217,16 @@ class ABCThompson(Agent):
         log = read_episodes(problem, observations, actions)
         return Forecast(problem, particles, self.history, log, self._entropy, clock_of(observations))
 
+    def summary(self) -> str:
+        """The posterior's summary, then the plan's: its method, its simulated return and an action's cost."""
+        lines, deployment = [self.posterior.summary()], self._deployed()
+        lines += deployment.appraised().describe(self.problem.model.step_cost)
+        # The first episode was played on the prior, and logs by other policies.
+        own = [e for e in self.history[1:] if not isinstance(e.policy, RandomPolicy | UsersPolicy)]
+        if shortfall := deployment.shortfall(own[-_REVIEWED:]):
+            lines.append(f"WARNING: {shortfall}")
+        return "\n".join(lines)
+
     def posterior_env(self) -> gym.Env:
         """The simulator as a Gymnasium env that draws its parameters from the posterior at each reset."""
         draw = self.posterior.particles.draw  # first, as a new posterior takes up edits to the simulator
@@ -237,9 +262,9 @@ class ABCThompson(Agent):
                 "Rejection and SMC cannot follow known inputs. Leave out `sampler` and `statistic`."
             )
         sampler.check(problem)
-        HoldingInputs(self.planner).check(problem)
+        self.planner.check(with_held_inputs(problem))
         self._closed, self.sampler = self.history, sampler
-        self._explorer = Explorer(problem, HoldingInputs(self.planner), frozen=sampler.replays_policy)
+        self._explorer = Explorer(problem, self.planner, frozen=sampler.replays_policy)
         self._data_grew(0)
         self._serving = None
 
@@ -290,14 +315,22 @@ class ABCThompson(Agent):
                 problem, _Unknown(problem.model.action_space), problem.prior.median[:, None], None, None
             )
             runs[0] = Run(idle, _NEVER_DRAWN, episode.from_reset and not episode.length)
+        self._followed = self._followed + 1 if advice and same_action(step.action, advice.action) else 0
         self._update(0, step)
+
+    def _review(self, episode: OpenEpisode) -> None:
+        due = episode.ended or (episode.length >= _FIRST_REVIEW and episode.length.bit_count() == 1)
+        if due and self._serving and self._followed >= episode.length:
+            played = self._bound().runs[0].episode(with_policy=False)
+            if shortfall := self._serving.deployment.shortfall([played]):
+                warnings.warn(shortfall, PlanWarning, stacklevel=3)
 
     def _exploit(self, episode: OpenEpisode, last: Advice | None, told: bool) -> Advice:
         if self._serving is None or self._steps >= max(
-            _REPLAN_GROWTH * self._serving[1], self._serving[1] + _REPLAN_STEPS
+            _REPLAN_GROWTH * self._serving.steps, self._serving.steps + _REPLAN_STEPS
         ):
-            self._serving = copy(self._deployed().best()), self._steps  # a copy, apart from `predict`'s
-        controller, steps = self._serving[0], episode.recent
+            self._serving = _Serving(self._deployed(), copy(self._deployed().best()), self._steps)
+        controller, steps = self._serving.controller, episode.recent
         starts: np.ndarray | None = np.array([episode.from_reset and not steps])
         if not (last and last.state and last.policy is controller):
             observations, actions = [step.observation for step in steps], [step.action for step in steps]
@@ -344,7 +377,7 @@ class ABCThompson(Agent):
         if self._deployment is None:
             particles = self.posterior.particles  # first, as a new posterior takes up edits to the simulator
             self._deployment = Deployment(
-                self.problem, HoldingInputs(self.planner), particles, [self._entropy, self._steps, 1]
+                self.problem, self.planner, particles, [self._entropy, self._steps, 1]
             )
         return self._deployment
 
@@ -389,6 +422,9 @@ class ABCThompson(Agent):
         return content, {
             "exploring": exploring,
             "plans": write_plans(self._deployment.plans if self._deployment else {}),
+            "appraisal": appraisal._asdict()
+            if (appraisal := self._deployment and self._deployment.appraisal)
+            else None,
         }
 
     def _read(self, content: Tree, cache: Tree) -> None:
@@ -409,6 +445,7 @@ class ABCThompson(Agent):
             with suppress(Exception):
                 if plans := read_plans(cache["plans"], self.problem.model.action_space):
                     self._deployed().plans = plans
+                    self._deployed().appraisal = Appraisal(**cache["appraisal"])
         with suppress(Exception):
             if (exploring := cache["exploring"])["code"] == code_version():
                 particles = read_draws(exploring["draws"], names) if "draws" in exploring else final

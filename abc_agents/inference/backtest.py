@@ -66,7 +66,7 @@ class Backtest:
                 squares, _, counts = self._sums([recent], _RECENT_ORIGINS)[:, : len(self._squares)]
                 totals += squares.sum(axis=0), (counts * self._squares[: len(counts)]).sum(axis=0)
             if (known := totals[1] > 0).any():
-                ratios = np.divide(*totals, out=np.zeros(len(known)), where=known)
+                ratios = np.divide(totals[0], totals[1], out=np.zeros(len(known)), where=known)
                 factors[first + 1 :] = np.maximum(ratios, max(ratios[known].mean(), 1.0))
             done = last
         return factors

@@ -29,6 +29,12 @@ PLANNERS: dict[str, Any] = {
 }
 """The planners that `ABCThompson(planner=...)` knows by name."""
 
+
+def name_of(planner: Planner) -> str:
+    """As the user would ask for it."""
+    return next((name for name, kind in PLANNERS.items() if planner == kind()), type(planner).__name__)
+
+
 __all__ = [
     "LSPI",
     "PLANNERS",

@@ -43,12 +43,17 @@ class Arena:
         idling: How that does in all the episodes.
     """
 
-    def __init__(self, problem: Problem, params: np.ndarray, rng: np.random.Generator) -> None:
+    def __init__(
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, starts: np.ndarray | None = None
+    ) -> None:
         self.problem, self.steps, self._seed = problem, relevant_steps(problem), int(rng.integers(2**32))
         self.episodes = np.arange(
             affordable(problem.model, self.steps, _FEWEST_TRIALS, TRIALS, _TRIAL_SECONDS)
         )
-        self._params, self._starts = params, start_states(problem, params, TRIALS, rng)
+        self._params = params
+        self._starts = (
+            start_states(problem, params, TRIALS, rng) if starts is None else in_turn(starts, TRIALS)
+        )
         low, high = action_bounds(space := problem.model.action_space)
         stills = [low, (low + high) // 2] if isinstance(space, spaces.Discrete) else [np.clip(0.0, low, high)]
         tried = [(self.play(policy), policy) for policy in map(Constant, np.unique(stills, axis=0))]
@@ -93,23 +98,24 @@ class Appraisal(NamedTuple):
             "actions can reach the rewards within an episode, or reward progress towards them."
         )
 
-    def shortfall(self, rewards: list[np.ndarray], ended: list[bool], gamma: float) -> str | None:
-        """What to tell the user if each of these real episodes earned far less than simulated ones do."""
+    def shortfall(self, episodes: list[tuple[np.ndarray, bool]], gamma: float) -> str | None:
+        """What to tell the user if all these real episodes, as rewards and endings, fell far short."""
         real, simulated, last = [], [], len(self.earned) - 1
-        for paid, terminated in zip(rewards, ended, strict=True):
+        for paid, terminated in episodes:
             time = min(len(paid) - 1, last)
             real.append(paid[: time + 1] @ gamma ** np.arange(time + 1))
             time = last if terminated else time
             simulated.append(mean := self.earned[time].mean())
             stake = mean - min(self.idle[time], self.random[time])
-            doubt = self.earned[time].std() * np.sqrt(1 / len(rewards) + 1 / self.earned.shape[1])
+            doubt = self.earned[time].std() * np.sqrt(1 / len(episodes) + 1 / self.earned.shape[1])
             if real[-1] >= mean - max(_SHORT * min(stake, 4 * abs(mean)), _SURE * doubt, _GAIN * abs(mean)):
                 return None
         if not real:
             return None
         return (
             f"The latest {len(real)} real episode(s) returned {np.mean(real):.4g}, where the plan returns "
-            f"{np.mean(simulated):.4g} in the simulator. The simulator probably lacks something that matters."
+            f"{np.mean(simulated):.4g} in the simulator. If it chose their actions, the simulator lacks "
+            "something that matters."
         )
 
     def describe(self, step_cost: float) -> list[str]:
@@ -121,8 +127,8 @@ class Appraisal(NamedTuple):
             effort = "no simulated steps" if self.action_steps == 0 else "a search of the simulator"
         lines = [
             f"Plan: {self.method}. An action takes {effort}.",
-            f"Simulated return: {self.earned[-1].mean():.4g}, against {self.idle[-1]:.4g} for doing nothing and "
-            f"{self.random[-1]:.4g} for acting at random ({episodes} episodes of up to {steps:,} steps).",
+            f"Simulated return: {self.earned[-1].mean():.4g}, against {self.idle[-1]:.4g} for doing nothing "
+            f"and {self.random[-1]:.4g} for acting at random ({episodes} episodes of up to {steps:,} steps).",
         ]
         if self.quits:
             lines.append(

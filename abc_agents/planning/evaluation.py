@@ -7,6 +7,7 @@ import numpy as np
 from abc_agents.core import Policy
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import RUNAWAY, checked, play
+from abc_agents.simulation.rows import in_turn
 from abc_envs.compiled import Outcome
 
 _TIME_CONSTANTS = 5.0  # of the discount, after which it is below 1%
@@ -42,7 +43,10 @@ def trial(
     n, rng = starts.shape[1], np.random.default_rng(seed or 0)
     streams = 0 if seed is None else n
     played, total = [], 0.0
-    for step in play(problem.model, policy, params, steps, rng, starts, record="states", streams=streams):
+    stream = play(problem.model, policy, params, steps, rng, starts, record="states", streams=streams)
+    if not problem.model.rewindable:  # it makes its own starts, and shows only observations
+        stream = play(problem.model, policy, in_turn(params, n), steps, rng)
+    for step in stream:
         played.append(step)
         if least > -np.inf and (total := total + problem.gamma**step.times * step.rewards.sum()) < n * least:
             break
@@ -51,7 +55,7 @@ def trial(
     labels, paid = np.concatenate(episodes), np.concatenate(rewards)
     broken, table = np.isnan(paid), np.full((len(played), n), np.nan)
     table[times, labels] = problem.gamma**times * np.where(broken, ruin(problem), paid)
-    visited = np.hstack([starts, np.hstack(after)[:, ~broken]])
+    visited = np.hstack([played[0].before, np.hstack(after)[:, ~broken]])
     return Trial(np.nansum(table, axis=0), np.bincount(labels, np.concatenate(ended), n) > 0, visited, table)
 
 
@@ -73,6 +77,8 @@ def safe_step(
 
 def ruin(problem: Problem) -> float:
     """A return below that of any episode like the survey's."""
+    if not problem.model.rewindable:  # it has no survey
+        return -RUNAWAY
     low, high = problem.survey.reward_range
     return -2.0 * relevant_steps(problem) * min(max(abs(low), abs(high)) or 1.0, RUNAWAY)
 

@@ -76,7 +76,7 @@ class PlanFollower:
         self._solve = solve
         self._seed = int(rng.integers(2**32))
         self._periodic = problem.model.periodic
-        scale, moved = state_scales(problem, params)
+        scale, moved, _ = state_scales(problem, params)
         self._reach = (_RELATED * scale + _NOISE_REACH * noise_spread(problem, params))[:, None]
         self._leeway = (scale * np.where(moved, 1.0, _UNMOVED))[:, None]
         self._fallback = problem.survey.starts[:, :1]

@@ -19,6 +19,7 @@ class Payoffs(NamedTuple):
 
     Attributes:
         flat: Whether all that did not end the episode paid the same.
+        plateau: Whether most of them did, so that there is seldom a slope to follow.
         rate: The most that one of those paid.
         prize: The most that an ending paid, or 0 if that is more.
         perilous: Whether there were failures: endings that paid less than going on does.
@@ -28,6 +29,7 @@ class Payoffs(NamedTuple):
     """
 
     flat: bool
+    plateau: bool
     rate: float
     prize: float
     perilous: bool
@@ -72,4 +74,5 @@ def payoffs(problem: Problem, params: np.ndarray) -> Payoffs:
         widths = offsets.std(axis=1, keepdims=True) + _LEAST_WIDTH * scale
         if (widths < _SMALL_GOAL * scale).any():
             goal = reached[:, :1] + offsets.mean(axis=1, keepdims=True), widths
-    return Payoffs(least == rate, rate, float(prize), bool(perilous), reached.size > 0, goal)
+    plateau = bool(np.mean(going_on == np.median(going_on)) > 0.5)
+    return Payoffs(least == rate, plateau, rate, float(prize), bool(perilous), reached.size > 0, goal)

@@ -21,6 +21,7 @@ class Scales(NamedTuple):
 
     typical: np.ndarray  # how much it varies under control
     moved: np.ndarray  # whether actions or noise affect it, as they do not a clock or a stored goal
+    constant: np.ndarray  # whether it never changes at all, as a set point
 
 
 def state_scales(problem: Problem, params: np.ndarray) -> Scales:
@@ -35,7 +36,8 @@ def state_scales(problem: Problem, params: np.ndarray) -> Scales:
     ends = np.where(np.abs(ends) < RUNAWAY, ends, np.tile(starts, 2))
     early = np.hstack([starts[:, :pairs], ends[:, :pairs]])
     typical = np.minimum(survey.state_scale, _HEADROOM * spread(early))
-    return Scales(typical, (ends[:, : n // 2] != ends[:, n // 2 :]).any(axis=1))
+    moved = (ends[:, : n // 2] != ends[:, n // 2 :]).any(axis=1)
+    return Scales(typical, moved, (ends == np.tile(starts, 2)).all(axis=1))
 
 
 def noise_spread(problem: Problem, params: np.ndarray) -> np.ndarray:

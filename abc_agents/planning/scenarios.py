@@ -65,6 +65,8 @@ def quadrature(problem: Problem, params: np.ndarray, count: int, rng: np.random.
 
 def start_states(problem: Problem, params: np.ndarray, n: int, rng: np.random.Generator) -> np.ndarray:
     """Start states, (state size, n), under the draws in turn. The survey's replace any that are NaN."""
+    if not problem.model.rewindable:
+        return np.zeros((0, n))
     params = in_turn(params, n)
     starts = problem.model.reset(params, rng.standard_normal((problem.model.noise_size, n)))
     return np.where(np.isfinite(starts).all(axis=0), starts, problem.survey.starts[:, :1])

@@ -52,7 +52,7 @@ class SearchPlanner(NeedsState):
 
     def cost(self, problem: Problem) -> Cost | None:
         pay = payoffs(problem, problem.prior.median[:, None])
-        smooth = isinstance(problem.model.action_space, spaces.Box) and not pay.flat
+        smooth = isinstance(problem.model.action_space, spaces.Box) and not pay.plateau
         if smooth and not pay.winnable:  # iterative LQR starts from a search's path, and improves it
             return None
         return Cost(0, self._action_steps(problem, pay))

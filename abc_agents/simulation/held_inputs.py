@@ -1,6 +1,7 @@
 """A model whose known inputs stay at their current values, for planners that know nothing of inputs."""
 
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,11 @@ from abc_envs.compiled import Outcome
 
 def with_held_inputs(problem: Problem) -> Problem:
     """The problem with its inputs as further state variables, if it has any."""
-    if not problem.prior.inputs:
-        return problem
+    return _held(problem) if problem.prior.inputs else problem
+
+
+@lru_cache(4)  # so that what has been found out about it is kept
+def _held(problem: Problem) -> Problem:
     model: Any = HeldInputs(problem.model, np.array(list(problem.prior.inputs.values())))
     return replace(problem, model=model)
 

@@ -61,6 +61,12 @@ def check_simulator(simulator: Simulator) -> None:
     if (outside := ((seen < space.low.ravel()) | (seen > space.high.ravel())).any(axis=(0, 1))).any():
         _warn(f"The observation space {space} does not hold {batch.channels.label(int(outside.argmax()))}.")
 
+    if _ending_pays(record[:, 0, sound], record[:, 1, sound] > 0):
+        _warn(
+            "Every step costs, and an ending stops that, so the best policy seeks one out, although it pays "
+            "less than other steps. If it is a trip or a failure, make it cost more than going on would."
+        )
+
     def has_effect(params: np.ndarray, actions: np.ndarray) -> bool:
         return not np.array_equal(run(params, actions)[:, : -batch.state_size], outputs, equal_nan=True)
 
@@ -71,6 +77,14 @@ def check_simulator(simulator: Simulator) -> None:
             _warn(f"The parameter {name!r} had no effect on any observation, reward or ending.")
     if not has_effect(params, np.roll(actions, 1, axis=2)):
         _warn("The action had no effect on any observation, reward or ending.")
+
+
+def _ending_pays(rewards: np.ndarray, ended: np.ndarray) -> bool:
+    """Whether endings look like failures, and yet cost less than the steps that they spare."""
+    if not ended.any() or ended.all() or rewards.max() > 0:
+        return False
+    last, usual = np.median(rewards[ended]), rewards[~ended]
+    return bool(_STEPS * np.median(usual) < last < np.median(usual))
 
 
 def _warn(message: str) -> None:

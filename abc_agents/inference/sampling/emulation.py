@@ -22,7 +22,7 @@ Function = Callable[[np.ndarray], np.ndarray]
 
 _APPROACHES = 20
 _INERTIA, _NEAR = 0.2, 12.0  # the share of the last spread that is kept, and nats below the top
-_FEWEST_ROUNDS, _MOST_ROUNDS = 2, 16
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 16
 _ACCURACY = 0.3  # the emulator's error across the posterior, in nats for each dimension
 _EMULATORS = 8  # pairs, drawn for the posterior
 _CANDIDATES, _FEWEST_EFFECTIVE = 1024, 0.15  # for each dimension. That share limits how far a round can move

@@ -20,7 +20,7 @@ from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
 from abc_agents.planning.value_iteration.planner import GridPlanner
 from abc_agents.planning.value_iteration.values import GridPolicy
-from abc_agents.simulation.budgets import PERIOD
+from abc_agents.simulation.budgets import LEAST_STEPS, PERIOD, rough_budget
 from abc_agents.simulation.comparison import distinct_draws
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import size
@@ -28,7 +28,6 @@ from abc_envs.spaces import size
 MOST_SECONDS = 720.0
 """The nominal seconds that one method may take in all, if its return goes on growing."""
 
-_FIRST_SECONDS, _FIRST_STEPS = 0.005, 20_000  # of the first round, whichever is more
 _ROUGH_RACE_SECONDS = 0.2  # nominal, for each method. A rough plan that costs more is not raced for
 _GLANCE = ShootingPlanner(lookahead=16, population=12, generations=2, cases=1)  # 200 model steps an action
 _FINEST_GRID = 160_000
@@ -78,7 +77,7 @@ class AutoPlanner:
         """A full plan, on which no method spends more than these nominal seconds."""
         if not problem.model.rewindable:
             return Choice(self.plan(problem, params, rng))
-        params, least = distinct_draws(problem, params), max(problem.steps_in(_FIRST_SECONDS), _FIRST_STEPS)
+        params, least = distinct_draws(problem, params), rough_budget(problem.model)
         arena, winner = _race(problem, params, rng, least, max(problem.steps_in(seconds), least))
         policy, played = winner.policy, winner.played
         if isinstance(policy, GridPolicy) and isinstance(problem.model.action_space, spaces.Box):
@@ -129,7 +128,7 @@ def _race(
 
 def _rough_method(problem: Problem, budget: int) -> Planner:
     """A budget does not pay for a race, so one race near the prior's median serves all such plans."""
-    if budget > problem.steps_in(_ROUGH_RACE_SECONDS) and budget <= _FIRST_STEPS:
+    if problem.steps_in(_ROUGH_RACE_SECONDS) < budget <= LEAST_STEPS:
         return _GLANCE
     known = _ROUGH_METHODS.setdefault(problem, {})
     if budget not in known:

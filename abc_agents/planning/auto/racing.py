@@ -1,6 +1,6 @@
 """Successive halving (Karnin, Koren and Somekh, 2013) among planning methods, in the simulator.
 
-Methods that give a law are cheap to try, and compete first. Those that plan as they act then challenge the best.
+Methods that give a law compete first. Those that plan as they act, and cost more to try, challenge the best.
 """
 
 from dataclasses import dataclass
@@ -11,15 +11,20 @@ import numpy as np
 from abc_agents.core import Contender, Cost
 from abc_agents.planning.appraisal import Arena, Played
 from abc_agents.planning.payoffs import payoffs
-from abc_agents.simulation.budgets import PERIOD
+from abc_agents.simulation.budgets import LEAST_STEPS, PERIOD
 
 _GROWTH = 4  # of the budget, from one round to the next
 _TIE, _PROGRESS = 0.005, 0.01  # shares of what is at stake: as good as the best, and worth a larger budget
 _HOPE = 2.0  # times its last gain, by which a method may trail and still go on
 _PATIENCE = 3.0  # nominal seconds, up to which budgets grow while nothing beats doing nothing
 _HEAT_SECONDS, _FINAL_SECONDS = 0.02, 3.0  # nominal, for each `PERIOD` of a policy that plans as it acts
-_ROUND_SECONDS = 8.0  # nominal, for each challenger in a round
+_ROUND_SECONDS = 8.0  # nominal, for each challenger in a round of the final
+_LEVEL = 0.02  # the share of what is at stake that one episode can tell
 _NEAR = 0.25  # the share of what is at stake by which a challenger may trail on less than its full budget
+_HEATS, _HEAT_LIMIT = (
+    (0.1, 0.5),
+    1.5,
+)  # quantiles of the holder's returns, and nominal seconds for one
 _FINALS = 4, 12  # episodes
 _WINDOW = 100, 250  # strides, in which challengers are judged unless an ending is at stake
 _SURE = 2.0  # standard errors
@@ -88,52 +93,58 @@ class Race:
         return self._payoffs.survival and not entry.played.trial.terminated.any()
 
     def challenge(self, holder: Entry, challengers: list[Entry]) -> Entry:
-        """The winner, with the episodes that it was last judged on.
-
-        The heat is the episode in which the holder does worst. A challenger that gains nothing there is out.
-        """
+        """The winner. The first heat is an episode in which the holder does badly, with much to gain."""
         arena, steps_in = self._arena, self._problem.steps_in
         rough, full = (
             min(max(steps_in(s), self._least), self._most) for s in (_HEAT_SECONDS, _FINAL_SECONDS)
         )
         window = min(self._window(rough), arena.steps)
         usual = holder.played.trial.so_far(window)[-1]
-        worst = arena.episodes[[usual.argmin()]]
-        going = [entry for entry in challengers if _spent(entry, rough, window) <= steps_in(_ROUND_SECONDS)]
-        field, returns, idle = self._round(holder, going, rough, worst, window)
-        scores = returns[:, 0]
-        stake, lost = _stake(scores.max(), idle), scores.max() - idle <= _TIE * abs(idle)
-        hopes = scores + [_NEAR * stake * (rough < min(PERIOD * each.cost.action, full)) for each in field]
-        ahead = [i for i in np.argsort(-hopes, kind="stable") if i and hopes[i] > scores[0] + _TIE * stake]
-        if lost and rough < full:
-            ahead = list(range(1, len(field)))
-        ahead = [i for i in ahead if hopes[i] >= scores.max() - _NEAR * stake or lost]
-        going = [field[i] for i in sorted(ahead[: max(-(-len(going) // 2), 1)])]
-        if not going or self._most <= self._least:
-            return _first_of_the_best(field, scores, idle) if going else holder
-        if len(going) == 1 and going[0].score > usual.mean() + _NEAR * stake:  # better even at its worst
-            return self._planned(going[0], full)
-
-        window, done, totals = (
-            arena.steps if self._payoffs.perilous else window,
-            0,
-            np.zeros((len(going) + 1, 0)),
+        going, rough = (
+            challengers,
+            max(min(rough, PERIOD * steps_in(_HEAT_LIMIT) // window), min(self._least, LEAST_STEPS)),
         )
+        for heat in _HEATS:
+            episode = np.argsort(usual)[[int(heat * len(usual))]]
+            field, returns, idle = self._round(holder, going, rough, episode, window)
+            scores, best = returns[:, 0], returns.max()
+            stake, lost = _stake(best, idle), best - idle <= _TIE * abs(idle)
+            growing = np.array([_GROWTH * rough <= min(PERIOD * each.cost.action, full) for each in field])
+            leads = scores - scores[0]
+            level = (np.abs(leads) <= _LEVEL * stake)[1:].any() and not lost
+            leads += _NEAR * stake * (growing & (not level))
+            ahead = (leads > _LEVEL * stake) & (leads >= best - scores[0] - _NEAR * stake) | (lost & growing)
+            # One that draws level has found the same optimum. If all trail, they may have been unlucky.
+            again = ahead | (not (ahead.any() or level or heat == _HEATS[-1]))
+            better_half = np.argsort(-scores[1:], kind="stable")[
+                : len(going) if lost else -(-len(going) // 2)
+            ]
+            going = [going[i] for i in sorted(better_half) if again[1 + i]]
+            if not going or self._most <= self._least:
+                return _first_of_the_best(field, scores, idle) if going else holder
+            if ahead.any():
+                break
+        if len(going) == 1 and going[0].score > usual.mean() + _NEAR * stake:  # better even where it is hard
+            return self._planned(going[0], full)
+        return self._final(holder, going, full, arena.steps if self._payoffs.perilous else window)
+
+    def _final(self, holder: Entry, going: list[Entry], budget: int, steps: int) -> Entry:
+        """Episodes are added until each rival of the leader is clearly behind it, or clearly level."""
+        field, totals = [holder, *going], np.zeros((len(going) + 1, 0))
+        allowed = min(self._problem.steps_in(_ROUND_SECONDS), _GROWTH * self._most)
+        affordable = allowed / max(_spent(each, budget, steps) for each in going)
         for count in _FINALS:
-            count = min(
-                count, int(steps_in(_ROUND_SECONDS) / max(_spent(each, full, window) for each in going))
-            )
-            if done and count < _FINALS[0]:
+            episodes = totals.shape[1] + np.arange(max(min(count, int(affordable)), 1))
+            _, returns, idle = self._round(holder, going, budget, episodes, steps)
+            totals = np.c_[totals, returns]
+            means = totals.mean(axis=1)
+            gaps = totals[means.argmax()] - totals
+            doubts = _SURE * gaps.std(axis=1) / np.sqrt(max(totals.shape[1] - 1, 1))
+            level = doubts < 2 * _TIE * _stake(means.max(), idle)
+            # If the holder leads, there is no reason to pay more for an action.
+            if affordable < count or not means.argmax() or ((gaps.mean(axis=1) >= doubts) | level).all():
                 break
-            episodes = done + np.arange(max(count, 1))
-            field, returns, idle = self._round(holder, going, full, episodes, window)
-            totals, done = np.c_[totals, returns], done + len(episodes)
-            gaps = totals[totals.mean(axis=1).argmax()] - totals
-            doubts = _SURE * gaps.std(axis=1) / np.sqrt(max(done - 1, 1))
-            tie = _TIE * _stake(totals.mean(axis=1).max(), idle)
-            if ((gaps.mean(axis=1) > doubts) | (doubts < 2 * tie)).all():
-                break
-        return _first_of_the_best(field, totals.mean(axis=1), idle)
+        return _first_of_the_best(field, means, idle)
 
     def _window(self, budget: int) -> int:
         if self._payoffs.winnable:  # a slow way to the goal may be the best

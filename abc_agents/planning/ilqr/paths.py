@@ -7,8 +7,9 @@ from abc_agents.planning.evaluation import relevant_steps, safe_step
 from abc_agents.planning.ilqr.riccati import expand, optimal_feedback
 from abc_agents.planning.mpc import Plan, trace
 from abc_agents.planning.scales import Scales, state_scales
-from abc_agents.planning.scenarios import Scenarios
+from abc_agents.planning.scenarios import Scenarios, scenarios
 from abc_agents.planning.shooting import mean_returns
+from abc_agents.simulation.budgets import affordable
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
 from abc_envs.spaces import action_bounds, random_actions, size
@@ -21,7 +22,7 @@ _PROGRESS, _NEGLIGIBLE = 1e-4, 0.02  # of the rewards' variation, and of half th
 _ENTRIES, _FEWEST_STEPS = 1600, 32  # of states and actions in a path, which keeps a large system's short
 _RENEWALS = 3  # how often a path is updated within its length
 _AT_REST, _FEWEST_AT_REST = 1e-4, 5  # the most that a path moves then, in typical scales, over so many steps
-_CONSTANTS = 12
+_CONSTANTS, _CASES = 12, 8
 _TOLERANCE = 0.15  # in typical scales, within which its gains serve
 
 
@@ -32,7 +33,10 @@ def path_steps(problem: Problem, lookahead: int) -> int:
 
 
 class PathOptimiser:
-    """Makes and improves paths under the first draw."""
+    """Makes and improves paths under the first draw, and judges them across the draws and the noise.
+
+    A path is renewed after a part of its steps. So only that part is disturbed, and feedback has to recover.
+    """
 
     def __init__(self, problem: Problem, params: np.ndarray, lookahead: int) -> None:
         model = problem.model
@@ -40,6 +44,16 @@ class PathOptimiser:
         self.steps = path_steps(problem, lookahead)
         self._scales: Scales = state_scales(problem, params)
         self._low, self._high = action_bounds(model.action_space)
+        self._renewal, cases = (
+            max(1, self.steps // _RENEWALS),
+            affordable(model, self.steps * len(_STEP_SIZES), 1, _CASES),
+        )
+        draws, noise = scenarios(problem, params, cases, self._renewal, np.random.default_rng(0))
+        calm = draws.shape[1] == 1  # otherwise the path itself comes first, and the cases follow
+        self._cases = Scenarios(
+            self.params if calm else np.hstack([self.params, draws]),
+            None if noise is None else np.pad(noise, ((0, 0), (0, 0), (1, 0))),
+        )
 
     def _regulate(
         self, state: np.ndarray, action: np.ndarray, steps: int, damping: float
@@ -65,7 +79,7 @@ class PathOptimiser:
         return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], middle)
 
     def first_guesses(self, state: np.ndarray, rng: np.random.Generator) -> list[Plan]:
-        """`hold`, and the best constant action if that beats it, as it does in a dead zone, which has no slope."""
+        """`hold`, and the best constant action if that beats it, as in a dead zone, which has no slope."""
         problem, held = self.problem, self.hold(state)
         constants = np.tile(random_actions(problem.model.action_space, _CONSTANTS, rng), (self.steps, 1, 1))
         returns = mean_returns(problem, Scenarios(self.params, None), state, constants)
@@ -138,8 +152,9 @@ class PathOptimiser:
         gains: np.ndarray,
     ) -> Plan:
         """Track a path from `state` with each share of the changes to its actions, and keep the best."""
-        problem, periodic, n = self.problem, self.problem.model.periodic, len(_STEP_SIZES)
-        wanted = actions[:, :, None] + changes[:, :, None] * _STEP_SIZES
+        problem, periodic, (draws, noise) = self.problem, self.problem.model.periodic, self._cases
+        count, n = draws.shape[1], draws.shape[1] * len(_STEP_SIZES)
+        wanted = actions[:, :, None] + changes[:, :, None] * _STEP_SIZES.repeat(count)
         visited, targets = np.empty((self.steps + 1, len(state), n)), states[:, :, None]
         rewards, ended = np.zeros((self.steps, n)), np.ones((self.steps, n), dtype=bool)
         visited[0] = state[:, None]
@@ -147,11 +162,13 @@ class PathOptimiser:
             errors = visited[t] - targets[t]
             action = wanted[t] + gains[t] @ (wrap_angles(errors, periodic) if periodic else errors)
             wanted[t] = action = np.fmin(np.fmax(action, self._low), self._high)
-            visited[t + 1], rewards[t], ended[t] = safe_step(problem, visited[t], action, self.params)
+            world = (draws, None if noise is None else noise[t]) if t < self._renewal else (self.params, None)
+            visited[t + 1], rewards[t], ended[t] = safe_step(problem, visited[t], action, *world)
         over = np.maximum.accumulate(ended)
         rewards[1:][over[:-1]] = 0.0
-        best = int((problem.gamma ** np.arange(self.steps) @ rewards).argmax())
-        steps = 1 + int((~over[:-1, best]).sum())
-        trusted = min(steps, max(1, self.steps // _RENEWALS))
-        path = visited[: steps + 1, :, best], wanted[:steps, :, best], rewards[:steps, best]
-        return Plan(*path, trusted, _TOLERANCE, gains[:steps])
+        expected = rewards.reshape(self.steps, -1, count)[:, :, count > 1 :].mean(axis=2)
+        share = int((problem.gamma ** np.arange(self.steps) @ expected).argmax())
+        steps = 1 + int((~over[:-1, (best := share * count)]).sum())
+        expected[steps - 1] = expected[steps - 1 :].sum(axis=0)  # some cases may go on for longer
+        path = visited[: steps + 1, :, best], wanted[:steps, :, best], expected[:steps, share]
+        return Plan(*path, min(steps, self._renewal), _TOLERANCE, gains[:steps])

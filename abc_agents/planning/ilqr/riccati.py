@@ -45,7 +45,7 @@ def expand(
     units = np.concatenate([scales.typical, np.where(high > low, (high - low) / 2, 1.0)])
     # A clock is never nudged: no action can change it, and rewards often jump with it.
     shares = np.repeat([_NUDGE, 1.0 if isinstance(model.action_space, spaces.Discrete) else _NUDGE], [n, m])
-    nudges = np.diag(shares * units * np.concatenate([scales.moved, high > low]))
+    nudges = np.diag(shares * units * np.concatenate([scales.moved | scales.constant, high > low]))
     # Models clip their actions, so derivatives are taken just inside the limits.
     margin = np.diag(nudges)[n:]
     inside = np.clip(actions, low + margin, high - margin)

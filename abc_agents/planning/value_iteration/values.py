@@ -141,7 +141,7 @@ def _choose(q: np.ndarray, menu: np.ndarray, levels: int, actions: np.ndarray) -
                 middle = best + stride * ((level == 0) - (level == levels - 1))
                 below, above = q[i, middle - stride], q[i, middle + stride]
                 bend = 2.0 * q[i, middle] - below - above
-                # At a limit the parabola is trusted only if the next level fits it, as none does near a cliff.
+                # At a limit the parabola must fit the next level too, which it does not near a cliff.
                 outer = 3 * middle - 2 * best
                 if (
                     middle != best
