@@ -15,6 +15,7 @@ from abc_agents.simulation.budgets import LEAST_STEPS, PERIOD
 
 _GROWTH = 4  # of the budget, from one round to the next
 _TIE, _PROGRESS = 0.005, 0.01  # shares of what is at stake: as good as the best, and worth a larger budget
+_COSTLY, _COSTLY_PROGRESS = 1.0, 0.03  # a round of more nominal seconds has to promise more
 _HOPE = 2.0  # times its last gain, by which a method may trail and still go on
 _PATIENCE = 3.0  # nominal seconds, up to which budgets grow while nothing beats doing nothing
 _HEAT_SECONDS, _FINAL_SECONDS = 0.02, 3.0  # nominal, for each `PERIOD` of a policy that plans as it acts
@@ -77,11 +78,12 @@ class Race:
             best, spent = max(entry.score for entry in entries), spent + budget
             stake = _stake(best, idle)
             lost = best - idle <= _TIE * abs(idle) and budget < self._problem.steps_in(_PATIENCE)
+            progress = _PROGRESS if _GROWTH * budget < self._problem.steps_in(_COSTLY) else _COSTLY_PROGRESS
             going = [
                 entry
                 for entry in sorted(going, key=lambda entry: -entry.score)
                 if budget < entry.cost.plan
-                and (lost or (entry.gain > _PROGRESS * stake and entry.score + _HOPE * entry.gain >= best))
+                and (lost or (entry.gain > progress * stake and entry.score + _HOPE * entry.gain >= best))
             ]
             going, budget = going[: -(-len(going) // 2)], min(_GROWTH * budget, self._most - spent)
             if budget < self._least:
