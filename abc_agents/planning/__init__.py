@@ -8,6 +8,7 @@ from abc_agents.planning.auto.planner import AutoPlanner
 from abc_agents.planning.cross_entropy import FeedbackPlanner
 from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
 from abc_agents.planning.lspi import LSPI
+from abc_agents.planning.policy_search.planner import PolicySearchPlanner
 from abc_agents.planning.sb3 import SB3Planner
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
@@ -20,6 +21,7 @@ PLANNERS: dict[str, Any] = {
     "grid": GridPlanner,
     "ilqr": ILQRPlanner,
     "lqr": LQRPlanner,
+    "policy": PolicySearchPlanner,
     "search": SearchPlanner,
     "shooting": ShootingPlanner,
     "ppo": SB3Planner,
@@ -39,6 +41,7 @@ __all__ = [
     "ILQRPlanner",
     "LQRPlanner",
     "Planner",
+    "PolicySearchPlanner",
     "SB3Planner",
     "SearchPlanner",
     "ShootingPlanner",

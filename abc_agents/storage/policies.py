@@ -8,6 +8,7 @@ from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.distillation import TreePolicy
 from abc_agents.planning.dual_mode import HandoverPolicy
 from abc_agents.planning.lspi import GaussianGrid, LSPIPolicy
+from abc_agents.planning.policy_search.laws import ObservationLaw, StateLaw
 from abc_agents.planning.sb3 import NetworkPolicy
 from abc_agents.planning.value_iteration.lattice import Lattice
 from abc_agents.planning.value_iteration.values import GridPolicy
@@ -27,6 +28,9 @@ def write_policy(policy: Any) -> Tree | None:
     if kind is FeedbackPolicy:
         law = {"centre": policy.centre, "gains": policy.gains, "offset": policy.offset}
         return {"policy": "feedback", "periodic": policy.periodic, **law}
+    if kind in (StateLaw, ObservationLaw):
+        law = {"centre": policy.centre, "gains": policy.gains, "offset": policy.offset}
+        return {"policy": "searched", "reads": policy.reads, "periodic": policy.periodic, **law}
     if kind is GridPolicy:
         nodes = policy.lattice
         lattice = {"positions": nodes.positions, "shape": nodes.shape, "periodic": nodes.periodic}
@@ -70,6 +74,9 @@ def _read(entry: Tree, space: ActionSpace) -> Any:
             return TreePolicy(entry["channels"], entry["thresholds"], entry["children"], entry["actions"])
         case "feedback":
             return FeedbackPolicy(space, entry["periodic"], entry["centre"], entry["gains"], entry["offset"])
+        case "searched":
+            kind = StateLaw if entry["reads"] == "states" else ObservationLaw
+            return kind(space, entry["periodic"], entry["centre"], entry["gains"], entry["offset"])
         case "grid":
             nodes = entry["lattice"]
             lattice = Lattice(nodes["positions"], nodes["shape"], nodes["periodic"])

@@ -1,0 +1,123 @@
+"""Searches for a feedback law with several runs of an evolution strategy, of which the better go on."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from abc_agents.core import Cost, Policy
+from abc_agents.planning.evaluation import relevant_steps
+from abc_agents.planning.policy_search.climb import Climb, Course
+from abc_agents.planning.policy_search.episodes import Episodes, play_laws
+from abc_agents.planning.policy_search.laws import Family, StateLaw
+from abc_agents.planning.requirements import NeedsState
+from abc_agents.simulation.problem import Problem
+from abc_agents.simulation.progress import expecting
+from abc_agents.simulation.workers import jobs_for_long_work
+
+_TRIALS = 8  # episodes
+_FIRST_SHARES, _FEWEST_STEPS = (1 / 8, 1 / 2), 50  # of a whole episode, with which runs begin
+_HEAT_EPISODES, _HEAT_SHARE = 40, 1 / 16  # a run's first heat: times the root of the weights, and at most
+_HEAT_GROWTH = 3
+_LONG_SECONDS = 10.0  # nominal; less does not repay starting workers
+
+
+class Search(NamedTuple):
+    """Where a search has got to.
+
+    Attributes:
+        climbs: The runs still in the present round. Those at even and at odd places compete among themselves.
+        heat: The model steps that each may take before half are dropped.
+        value: The return of the best law so far. `earlier` is what it was when the round began.
+    """
+
+    trials: Episodes
+    idle: float
+    wage: float
+    climbs: tuple[Climb, ...]
+    heat: float
+    law: StateLaw
+    value: float
+    earlier: float
+
+
+@dataclass(frozen=True)
+class PolicySearchPlanner(NeedsState):
+    """Evolves a linear law on whole episodes across the draws. It treats Discrete actions as ordered.
+
+    Attributes:
+        minutes: The most nominal CPU minutes for a plan without a budget.
+    """
+
+    minutes: float = 12.0
+
+    def cost(self, problem: Problem) -> Cost | None:
+        return Cost(problem.steps_in(60 * self.minutes)) if problem.model.rewindable else None
+
+    def plan(
+        self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
+    ) -> Policy:
+        return self._searched(problem, params, None, rng, budget or problem.steps_in(60 * self.minutes))
+
+    def refine(
+        self, problem: Problem, params: np.ndarray, policy: Policy, rng: np.random.Generator, budget: int
+    ) -> Policy:
+        """Go on with the search that gave `policy`, for the same problem and draws."""
+        return self._searched(problem, params, getattr(policy, "search", None), rng, budget)
+
+    def _searched(
+        self,
+        problem: Problem,
+        params: np.ndarray,
+        search: Search | None,
+        rng: np.random.Generator,
+        budget: int,
+    ) -> StateLaw:
+        model, family = problem.model, Family(problem, params)
+        long = budget >= problem.steps_in(_LONG_SECONDS) and not model.compiled
+        jobs = jobs_for_long_work(getattr(model, "n_jobs", None)) if long else 1
+        with expecting(budget):
+            if search is None:
+                search, spent = _opened(problem, params, family, rng)
+                search, budget = self._new_round(problem, family, search), max(budget - spent, 1)
+            course = Course(problem, params, family, search.trials, search.idle, jobs)
+            while budget > 0 and search.climbs:
+                search, spent = _after_turn(course, search, budget, rng)
+                budget -= spent
+                if all(climb.finished for climb in search.climbs):
+                    grew = search.value > search.earlier + course.margin(search.value)
+                    search = self._new_round(problem, family, search) if grew else search._replace(climbs=())
+        return replace(search.law, search=search)
+
+    def _new_round(self, problem: Problem, family: Family, search: Search) -> Search:
+        whole = relevant_steps(problem)
+        lengths = [min(max(int(share * whole), _FEWEST_STEPS), whole) for share in _FIRST_SHARES]
+        climbs = tuple(Climb.begun(family, steps, wage) for steps in lengths for wage in (0.0, search.wage))
+        heat = _HEAT_EPISODES * whole * np.sqrt(np.prod(family.shape))
+        heat = min(heat, _HEAT_SHARE * problem.steps_in(60 * self.minutes))
+        return search._replace(climbs=climbs, heat=heat, earlier=search.value)
+
+
+def _opened(
+    problem: Problem, params: np.ndarray, family: Family, rng: np.random.Generator
+) -> tuple[Search, int]:
+    trials, whole = Episodes.drawn(problem, params, _TRIALS, rng), relevant_steps(problem)
+    law = family.laws(np.zeros((np.prod(family.shape), 1)), family.surveyed)
+    results, spent = play_laws(problem, law, trials, whole)
+    idle = float(results.returns.mean())
+    wage = max(idle / results.lengths.mean(), 0.0)
+    return Search(trials, idle, wage, (), 0.0, law, idle, idle), spent
+
+
+def _after_turn(course: Course, search: Search, budget: int, rng: np.random.Generator) -> tuple[Search, int]:
+    climbs = list(search.climbs)
+    place = min(range(len(climbs)), key=lambda i: (climbs[i].finished, climbs[i].spent))
+    before, climb = climbs[place], climbs[place].after_turn(course, budget, rng)
+    climbs[place] = climb
+    if climb.law and climb.value > search.value:
+        search = search._replace(law=climb.law, value=climb.value)
+    if len(climbs) > 1 and all(each.finished or each.spent >= search.heat for each in climbs):
+        half = len(climbs) // 2
+        climbs = [max(climbs[i::half], key=lambda each: (not each.finished, each.value)) for i in range(half)]
+        search = search._replace(heat=_HEAT_GROWTH * search.heat)
+    return search._replace(climbs=tuple(climbs)), climb.spent - before.spent
