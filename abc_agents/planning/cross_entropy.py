@@ -85,10 +85,11 @@ class FeedbackPlanner(NeedsState):
         # A law that is judged on a few steps may do anything after them, so those are cut only so far.
         steps = max(within(budget, _EPISODES * math.prod(settings), *settings)[2], min(settings[2], PERIOD))
         population, generations = within(budget, _EPISODES * steps * math.prod(settings[:2]), *settings[:2])
+        (late,) = within(budget, _LATE_EPISODES * steps * population * generations, _LATE_EPISODES)
         for generation in range(generations):
             weights = mean[:, None] + root @ rng.standard_normal((root.shape[1], population))
             weights[:, 0] = mean
-            episodes = _EPISODES if generation < _EARLY_GENERATIONS else _LATE_EPISODES
+            episodes = _EPISODES if generation < _EARLY_GENERATIONS else max(late, _EPISODES)
             returns, straying = _play(
                 problem, params, weights.reshape(*shape, -1), centre, scale, episodes, steps, rng
             )

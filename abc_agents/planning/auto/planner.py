@@ -15,6 +15,7 @@ from abc_agents.planning.dual_mode import settle
 from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
 from abc_agents.planning.pace import Striding, at_own_pace, in_strides
 from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.policy_search.planner import PolicySearchPlanner
 from abc_agents.planning.sb3 import SB3Planner
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.planning.shooting import ShootingPlanner
@@ -31,6 +32,9 @@ MOST_SECONDS = 720.0
 _ROUGH_RACE_SECONDS = 0.2  # nominal, for each method. A rough plan that costs more is not raced for
 _GLANCE = ShootingPlanner(lookahead=16, population=12, generations=2, cases=1)  # 200 model steps an action
 _FINEST_GRID = 160_000
+_SEARCH_EPISODES = (
+    500  # times the root of its weights, in which a policy search may still be finding its feet
+)
 _SMALL = 12  # state variables and action entries, beyond which a search finds little that derivatives miss
 _NEAR_MEDIAN = 0.3, 0.7  # but not at it, where a symmetric prior may leave nothing to do
 _PPO_STEPS, _PPO_ENVS, _PPO_GAMMA = 500_000, 8, 0.995
@@ -115,15 +119,16 @@ def _race(
     entries = [
         Entry(name, method, cost) for name, method in methods.items() if (cost := method.cost(problem))
     ]
-    arena = Arena(problem, params, rng)
+    arena, model = Arena(problem, params, rng), problem.model
+    # A compiled model has the feedback planner, whose wide batches suit it, for the same kind of law.
+    if not model.compiled and (cost := PolicySearchPlanner().cost(problem)):
+        episodes = _SEARCH_EPISODES * np.sqrt((model.state_size + 1) * size(model.action_space))
+        entries.append(Entry("policy", PolicySearchPlanner(), cost, int(episodes * arena.steps)))
     race = Race(arena, params, int(rng.integers(2**32)), least, most, stride)
-    holder = race.best_law([entry for entry in entries if not entry.cost.action])
-    if holder and race.unbeatable(holder):
-        return arena, holder
-    idling = Played(arena.idling, arena.episodes, arena.steps)
-    if holder is None or holder.score < arena.idling.returns.mean():
-        holder = Entry("doing nothing", _GLANCE, Cost(0), arena.idle, idling)
-    return arena, race.challenge(holder, [entry for entry in entries if entry.cost.action])
+    played = Played(arena.idling, arena.episodes, arena.steps)
+    return arena, race.winner(
+        entries, Entry("doing nothing", _GLANCE, Cost(0), policy=arena.idle, played=played)
+    )
 
 
 def _rough_method(problem: Problem, budget: int) -> Planner:

@@ -12,6 +12,7 @@ from abc_agents.core import Contender, Cost
 from abc_agents.planning.appraisal import Arena, Played
 from abc_agents.planning.payoffs import payoffs
 from abc_agents.simulation.budgets import LEAST_STEPS, PERIOD
+from abc_agents.simulation.progress import expecting
 
 _GROWTH = 4  # of the budget, from one round to the next
 _TIE, _PROGRESS = 0.005, 0.01  # shares of what is at stake: as good as the best, and worth a larger budget
@@ -31,21 +32,27 @@ _WINDOW = 100, 250  # strides, in which challengers are judged unless an ending 
 _SURE = 2.0  # standard errors
 
 
-@dataclass
+@dataclass(eq=False)
 class Entry:
     """A method, and the best that it has done.
 
     Attributes:
-        budget: What its policy was given.
+        patience: The model steps that a slow starter gets before it is judged, once the others have had a go.
+        budget: What its policy was given. `next` is what the next round gives, and `spent` what all have.
+        latest: Its last policy, which may not be its best.
         gain: What its last round added to its return.
     """
 
     name: str
     method: Contender
     cost: Cost
+    patience: int = 0
     policy: Any = None
+    latest: Any = None
     played: Any = None
     budget: int = 0
+    next: int = 0
+    spent: int = 0
     gain: float = np.inf
 
     @property
@@ -54,9 +61,11 @@ class Entry:
 
 
 class Race:
-    """Args:
-    least: The first round's budget, in model steps. `most` is the most that a method gets in all.
-    stride: Steps in the unit of the system's time.
+    """One choice among methods.
+
+    Args:
+        least: The first round's budget, in model steps. `most` is the most that a method gets in all.
+        stride: Steps in the unit of the system's time.
     """
 
     def __init__(
@@ -64,37 +73,84 @@ class Race:
     ) -> None:
         self._arena, self._problem, self._params, self._seed = arena, arena.problem, params, seed
         self._least, self._most, self._stride = least, most, stride
-        self._payoffs = payoffs(arena.problem, params)
+        self._payoffs, self._idle = payoffs(arena.problem, params), float(arena.idling.returns.mean())
 
-    def best_law(self, entries: list[Entry]) -> Entry | None:
-        """Budgets grow for the better half of the methods, for as long as their returns do."""
-        going, budget, spent, idle = entries, self._least, 0, self._arena.idling.returns.mean()
-        while going:
-            for entry in going:
-                self._advance(entry, budget, idle)
-                if self.unbeatable(entry):
-                    entries = going = [entry]
-                    break
-            best, spent = max(entry.score for entry in entries), spent + budget
-            stake = _stake(best, idle)
-            lost = best - idle <= _TIE * abs(idle) and budget < self._problem.steps_in(_PATIENCE)
-            progress = _PROGRESS if _GROWTH * budget < self._problem.steps_in(_COSTLY) else _COSTLY_PROGRESS
-            going = [
-                entry
-                for entry in sorted(going, key=lambda entry: -entry.score)
-                if budget < entry.cost.plan
-                and (lost or (entry.gain > progress * stake and entry.score + _HOPE * entry.gain >= best))
-            ]
-            going, budget = going[: -(-len(going) // 2)], min(_GROWTH * budget, self._most - spent)
-            if budget < self._least:
+    def winner(self, entries: list[Entry], idle: Entry) -> Entry:
+        """The entries come in the order of what an action costs. Costly rounds wait for the challengers."""
+        laws = [entry for entry in entries if not entry.cost.action]
+        quick = [entry for entry in laws if not entry.patience]
+        for entry in laws:
+            entry.next = max(self._least, entry.patience // _GROWTH**2)
+        going = self._grow(quick, -np.inf, max(self._problem.steps_in(_COSTLY), self._least))
+        holder = self._best([*quick, idle])
+        if self._unbeatable(holder):
+            return holder
+        beaten, winner = (
+            holder.policy,
+            self._challenge(holder, [entry for entry in entries if entry.cost.action]),
+        )
+        if self._has_room(winner):
+            going += [entry for entry in laws if entry.patience and entry.next <= self._most]
+        self._grow(going, winner.score * self._arena.steps / winner.played.steps, np.inf)
+        best = self._best([*(entry for entry in laws if entry.policy), idle])
+        if winner is holder or best is winner:
+            return best
+        return (
+            self._final(best, [winner], winner.budget, self._arena.steps)
+            if best.policy is not beaten
+            else winner
+        )
+
+    def _grow(self, going: list[Entry], bar: float, limit: float) -> list[Entry]:
+        """Budgets grow for the better half, while their returns do. Those that reach `limit` are returned."""
+        rivals = going
+        while going := self._promising(going, max([bar, *(entry.score for entry in rivals if entry.policy)])):
+            if min(entry.next for entry in going) > limit:
                 break
-        return _first_of_the_best(entries, [entry.score for entry in entries], idle) if entries else None
+            for entry in going:
+                self._advance(entry)
+                if self._unbeatable(entry):
+                    going = [entry]
+                    break
+        return going
 
-    def unbeatable(self, entry: Entry) -> bool:
+    def _promising(self, entries: list[Entry], best: float) -> list[Entry]:
+        new, kept = [entry for entry in entries if not entry.policy], []
+        for entry in sorted((entry for entry in entries if entry.policy), key=lambda entry: -entry.score):
+            costly = entry.next >= self._problem.steps_in(_COSTLY)
+            growing = entry.gain > (_COSTLY_PROGRESS if costly else _PROGRESS) * _stake(
+                entry.score, self._idle
+            )
+            lost = best - self._idle <= _TIE * abs(self._idle) and entry.next < self._problem.steps_in(
+                _PATIENCE
+            )
+            room = entry.next >= self._least and entry.next < _GROWTH * entry.cost.plan
+            if room and (
+                lost or entry.spent < entry.patience or (growing and entry.score + _HOPE * entry.gain >= best)
+            ):
+                kept.append(entry)
+        half = kept[: -(-len(kept) // 2)]
+        return new + [entry for entry in kept if entry in half or entry.patience]
+
+    def _best(self, entries: list[Entry]) -> Entry:
+        tried = [entry for entry in entries if entry.policy]
+        return _first_of_the_best(tried, [entry.score for entry in tried], self._idle)
+
+    def _unbeatable(self, entry: Entry) -> bool:
         """Whether all there is to do is not to fail, and it never does."""
         return self._payoffs.survival and not entry.played.trial.terminated.any()
 
-    def challenge(self, holder: Entry, challengers: list[Entry]) -> Entry:
+    def _has_room(self, entry: Entry) -> bool:
+        """Whether the best rewards seen, if every step paid them, would add much to its gain."""
+        rewards, steps = entry.played.trial.rewards, entry.played.steps
+        if self._payoffs.flat:
+            return self._payoffs.survival
+        discounts = self._problem.gamma ** np.arange(steps)
+        rate = max(self._payoffs.rate, np.nanmax(rewards / discounts[: len(rewards), None]))
+        ceiling, idle = rate * discounts.sum(), self._arena.idling.so_far(steps)[-1].mean()
+        return bool(ceiling - entry.score > _NEAR * (ceiling - idle))
+
+    def _challenge(self, holder: Entry, challengers: list[Entry]) -> Entry:
         """The winner. The first heat is an episode in which the holder does badly, with much to gain."""
         arena, steps_in = self._arena, self._problem.steps_in
         rough, full = (
@@ -154,16 +210,20 @@ class Race:
         affordable = PERIOD * self._problem.steps_in(_ROUND_SECONDS) / (_GROWTH**2 * budget)
         return self._stride * int(np.clip(affordable, *_WINDOW))
 
-    def _advance(self, entry: Entry, budget: int, idle: float) -> None:
+    def _advance(self, entry: Entry) -> None:
+        budget = entry.next
         arguments = np.random.default_rng([self._seed, budget]), budget
-        if entry.policy is not None and hasattr(entry.method, "refine"):
-            policy = entry.method.refine(self._problem, self._params, entry.policy, *arguments)
-        else:
-            policy = entry.method.plan(self._problem, self._params, *arguments)
-        played = Played(self._arena.play(policy), self._arena.episodes, self._arena.steps)
-        entry.gain = played.trial.returns.mean() - (idle if entry.policy is None else entry.score)
+        with expecting(budget):
+            if entry.latest is not None and hasattr(entry.method, "refine"):
+                entry.latest = entry.method.refine(self._problem, self._params, entry.latest, *arguments)
+            else:
+                entry.latest = entry.method.plan(self._problem, self._params, *arguments)
+        played = Played(self._arena.play(entry.latest), self._arena.episodes, self._arena.steps)
+        entry.gain = played.trial.returns.mean() - (self._idle if entry.policy is None else entry.score)
         if entry.gain >= 0 or entry.policy is None:
-            entry.policy, entry.played, entry.budget = policy, played, budget
+            entry.policy, entry.played, entry.budget = entry.latest, played, budget
+        entry.spent += budget
+        entry.next = min(_GROWTH * budget, self._most - entry.spent)
 
     def _planned(self, entry: Entry, budget: int) -> Entry:
         if entry.budget != budget:
@@ -175,11 +235,15 @@ class Race:
         self, holder: Entry, challengers: list[Entry], budget: int, episodes: np.ndarray, steps: int
     ) -> tuple[list[Entry], np.ndarray, float]:
         """The holder and the challengers, their returns, and the mean return of doing nothing."""
-        arena, costs_only = self._arena, max(self._payoffs.rate, self._payoffs.prize) <= 0
+        arena, costs_only = self._arena, self._payoffs.rate <= 0
         returns = [arena.play(holder.policy, episodes, steps).returns]
         for entry in challengers:
             best = max(each.mean() for each in returns)
-            least = (1 + _NEAR) * best if costs_only and len(episodes) == 1 else -np.inf
+            least = (
+                best - _NEAR * abs(best) - self._payoffs.prize
+                if costs_only and len(episodes) == 1
+                else -np.inf
+            )
             played = arena.play(self._planned(entry, budget).policy, episodes, steps, least)
             entry.played = Played(played, episodes, steps)
             returns.append(played.returns)

@@ -21,6 +21,7 @@ from abc_agents.simulation.rows import mean_state
 from abc_envs.spaces import size
 
 _ITERATION_SECONDS = 1e-3  # nominal, of the planner's own arithmetic in an iteration
+_TRIED_STEPS = 24  # model steps for each of a path's, for second derivatives and for trying changes
 _BRANCHES = 1500  # of the search for a first path
 _BRIEF = 4  # an update or a rival guess gets one part in so many of the effort
 _EFFORT_COSTS, _EPISODES, _STEPS = (10.0, 1.0, 100.0), 8, 300  # to try for a regulator, and how
@@ -53,7 +54,7 @@ class ILQRPlanner(_NeedsBox):
         if not _boxed(problem) or payoffs(problem, problem.prior.median[:, None]).flat:
             return None
         return Cost(
-            0, self.iterations * _iteration_steps(problem, path_steps(problem, self.lookahead)) / PERIOD
+            0, 2 * self.iterations * _iteration_steps(problem, path_steps(problem, self.lookahead)) / PERIOD
         )
 
     def plan(
@@ -62,7 +63,7 @@ class ILQRPlanner(_NeedsBox):
         paths = PathOptimiser(problem, params, self.lookahead)
         search = SearchPlanner(_BRANCHES, 2 * paths.steps)
         explorers = [search.solver(problem, params, budget and budget // _BRIEF)] if self.explore else []
-        iterations = _iterations(paths, self.iterations, budget)
+        iterations = _iterations(paths, self.iterations, budget and budget // 2)  # renewals take as much
         return PlanFollower(problem, params, partial(_solve, paths, explorers, iterations), rng)
 
 
@@ -106,8 +107,8 @@ def _iterations(paths: PathOptimiser, most: int, budget: int | None) -> int:
 
 
 def _iteration_steps(problem: Problem, steps: int) -> int:
-    differences = steps * 2 * (problem.model.state_size + size(problem.model.action_space))
-    return differences + problem.steps_in(_ITERATION_SECONDS)
+    entries = problem.model.state_size + size(problem.model.action_space)
+    return steps * (2 * entries + _TRIED_STEPS) + problem.steps_in(_ITERATION_SECONDS)
 
 
 def _boxed(problem: Problem) -> bool:

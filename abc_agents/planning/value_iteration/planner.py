@@ -17,7 +17,7 @@ from abc_agents.planning.search import scout
 from abc_agents.planning.thinning import Thinner
 from abc_agents.planning.value_iteration.lattice import Lattice, place_nodes
 from abc_agents.planning.value_iteration.values import GridPolicy, iterate_values, menu_levels
-from abc_agents.simulation.budgets import within
+from abc_agents.simulation.budgets import affordable, within
 from abc_agents.simulation.model import step_noise
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import wrap_angles
@@ -77,7 +77,7 @@ class GridPlanner(NeedsState):
         most = int(self.nodes * min(1.0, _BACKUPS_PER_NODE / per_node))
         cost = most * per_node + problem.steps_in(self.nodes * _SWEEP_SECONDS)
         (nodes,), (scouts,) = within(budget, cost, most), within(budget, cost, _SCOUTS)
-        starts = start_states(problem, params, TRIALS, rng)
+        starts = start_states(problem, params, affordable(model, steps, _SCOUTS, TRIALS), rng)
         paths = scout(problem, params, starts[:, :scouts], rng, budget) if self.guided else []
         guide = (
             [(np.vstack([path.states[: path.trusted + 1] for path in paths]).T, _SCOUTED)] if paths else []
