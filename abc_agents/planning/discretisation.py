@@ -12,6 +12,7 @@ from abc_agents.simulation.problem import Problem
 Corners = tuple[Sequence[float], Sequence[float]]
 """The lowest and the highest value of each state variable."""
 
+_BOUNDING = 0.2  # of the endings: if they lie beyond all other states, a limit is there
 _COVERED, _MARGIN = (0.005, 0.995), 0.1  # quantiles of random play, and a share to add on each side
 
 
@@ -50,9 +51,16 @@ def state_box(problem: Problem, box: Corners | None) -> np.ndarray:
     model = problem.model
     if box is not None:
         return checked_box(box, model.state_size)
-    low, high = np.quantile(problem.survey.states, _COVERED, axis=1)
-    margin = np.where(high > low, _MARGIN * (high - low), problem.survey.state_scale)
+    survey = problem.survey
+    going = survey.states[:, ~survey.ended]
+    low, high = np.quantile(going, _COVERED, axis=1)
+    margin = np.where(high > low, _MARGIN * (high - low), survey.state_scale)
     corners = np.array([low - margin, high + margin])
+    # No action is ever chosen beyond where episodes end, so cells there would be wasted.
+    least, most, last = going.min(axis=1), going.max(axis=1), survey.states[:, survey.ended]
+    if last.size:
+        corners[0] = np.where((last < least[:, None]).mean(axis=1) > _BOUNDING, least, corners[0])
+        corners[1] = np.where((last > most[:, None]).mean(axis=1) > _BOUNDING, most, corners[1])
     if model.observes_state:
         space = model.observation_space
         corners = np.where(

@@ -15,7 +15,7 @@ from abc_agents.planning.scenarios import TRIALS, start_states
 from abc_agents.simulation.budgets import PERIOD, affordable
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import sound
-from abc_agents.simulation.rows import in_turn
+from abc_agents.simulation.rows import in_turn, mean_state, wrapped
 
 _MARGIN, _BACK_OFF = 0.25, 8.0  # of a range, added to it; and its growth after a new plan that gained nothing
 _LEAST_MARGIN = 0.01  # of a variable's scale
@@ -62,32 +62,44 @@ class Covering:
         if watched is None:
             watched = np.ones(len(seen), dtype=bool)
             seen = np.c_[seen, trial(problem, law, params, seen[:, :episodes], steps, 0).visited]
+        self._angles = list(problem.model.periodic)
+        self._centre = mean_state(seen[:, -episodes:], problem.model.periodic)
+        seen = self._placed(seen)
         low, high = seen.min(axis=1, keepdims=True), seen.max(axis=1, keepdims=True)
         moving = ~state_scales(problem, params).constant[:, None]  # nothing brings a set point back
         margin = np.maximum(
             _MARGIN * (high - low) * moving, _LEAST_MARGIN * problem.survey.state_scale[:, None]
         )
-        margin[~watched] = margin[list(problem.model.periodic)] = np.inf
+        margin[~watched] = np.inf
+        margin[[row for row in self._angles if high[row] - low[row] + 2 * margin[row] > 2 * np.pi]] = np.inf
+        self._angles = [row for row in self._angles if np.isfinite(margin[row])]
         self._pieces, self._left = [_Piece(law, low - margin, high + margin)], np.zeros(len(low), dtype=bool)
         self.frozen = True
 
     def act(
         self, inputs: np.ndarray, memory: Memory, context: Context, rng: np.random.Generator
     ) -> tuple[np.ndarray, Memory]:
-        first = self._pieces[0]
-        if not first.excludes(inputs).any():
+        first, placed = self._pieces[0], self._placed(inputs)
+        if not first.excludes(placed).any():
             return first.policy.act(inputs, (), context, rng)[0], ()
-        beyond = self._pieces[-1].excludes(inputs).any(axis=0) & sound(inputs)
+        beyond = self._pieces[-1].excludes(placed).any(axis=0) & sound(inputs)
         if beyond.any():
-            self._extend(inputs[:, beyond])
+            self._extend(placed[:, beyond])
         # Only the outermost can be a policy that plans as it acts, since such a one holds anywhere.
         actions, own, outside = np.zeros((1, 1)), memory[:0], np.ones(inputs.shape[1], dtype=bool)
         for piece in self._pieces:
-            served = outside if piece is self._pieces[-1] else outside & ~piece.excludes(inputs).any(axis=0)
+            served = outside if piece is self._pieces[-1] else outside & ~piece.excludes(placed).any(axis=0)
             if served.any():
                 chosen, own = piece.policy.act(inputs, () if piece.policy.frozen else memory, context, rng)
                 actions, outside = np.where(served, chosen, actions), outside & ~served
         return actions, own
+
+    def _placed(self, states: np.ndarray) -> np.ndarray:
+        """With each angle within half a turn of where the law's episodes end."""
+        if rows := self._angles:
+            states = states.copy()
+            states[rows] = self._centre[rows] + wrapped(states[rows] - self._centre[rows])
+        return states
 
     def _extend(self, states: np.ndarray) -> None:
         last = self._pieces[-1]
@@ -121,7 +133,7 @@ class Covering:
         if played.terminated.any():
             return bool(played.terminated.all()) and not payoffs(problem, self._params).perilous
         late = played.visited[:, played.visited.shape[1] // 2 :]
-        return bool(piece.excludes(late)[rows].any(axis=0).mean() < 0.5)
+        return bool(piece.excludes(self._placed(late))[rows].any(axis=0).mean() < 0.5)
 
 
 class _Restarted:

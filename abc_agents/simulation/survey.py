@@ -31,6 +31,7 @@ class Survey:
     Attributes:
         starts: Start states, shape (state size, n).
         states: Those and later states, with angles wrapped to [-pi, pi), shape (state size, m).
+        ended: Which of those ended an episode, shape (m,).
         state_scale: The standard deviation of each row of `states`; never zero.
         observation_scale: The same for their observations.
         reward_scale: The same for rewards.
@@ -40,6 +41,7 @@ class Survey:
 
     starts: np.ndarray
     states: np.ndarray
+    ended: np.ndarray
     state_scale: np.ndarray
     observation_scale: np.ndarray
     reward_scale: float
@@ -93,6 +95,7 @@ def survey(model: Model, prior: Prior, horizon: int) -> Survey:
     return Survey(
         starts=starts[:, sound(starts)],
         states=states,
+        ended=np.concatenate([np.zeros(n, dtype=bool), *(steps.terminated for steps in played)])[chosen],
         state_scale=spread(states),
         observation_scale=spread(model.observe(states, params)),
         reward_scale=float(spread(reward[None])[0]),

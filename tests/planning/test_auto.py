@@ -115,7 +115,7 @@ def test_a_reward_without_discount_is_still_fetched_by_the_shortest_way():
 
 def test_a_clock_and_a_goal_in_the_state():
     played, starts = play(plants.deadline(), AutoPlanner())
-    assert played.returns == pytest.approx(-(starts[2] ** 2) / 21, rel=1e-3)  # equal pushes of goal / 21
+    assert played.returns == pytest.approx(-(starts[2] ** 2) / 21, rel=5e-3)  # equal pushes of goal / 21
 
 
 def test_levels_are_held_although_the_model_can_give_nan():

@@ -29,7 +29,9 @@ from abc_envs.spaces import size
 MOST_SECONDS = 720.0
 """The nominal seconds that one method may take in all, if its return goes on growing."""
 
-_ROUGH_RACE_SECONDS = 0.2  # nominal, for each method. A rough plan that costs more is not raced for
+_ROUGH_RACE_SECONDS = (
+    0.2  # nominal, for each method. If they buy too little, there is no race for rough plans
+)
 _GLANCE = ShootingPlanner(lookahead=16, population=12, generations=2, cases=1)  # 200 model steps an action
 _FINEST_GRID = 160_000
 _SEARCH_EPISODES = (
@@ -133,7 +135,7 @@ def _race(
 
 def _rough_method(problem: Problem, budget: int) -> Planner:
     """A budget does not pay for a race, so one race near the prior's median serves all such plans."""
-    if problem.steps_in(_ROUGH_RACE_SECONDS) < budget <= LEAST_STEPS:
+    if (budget := min(budget, problem.steps_in(_ROUGH_RACE_SECONDS))) < LEAST_STEPS:
         return _GLANCE
     known = _ROUGH_METHODS.setdefault(problem, {})
     if budget not in known:

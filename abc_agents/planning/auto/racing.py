@@ -15,7 +15,7 @@ from abc_agents.simulation.budgets import LEAST_STEPS, PERIOD
 from abc_agents.simulation.progress import expecting
 
 _GROWTH = 4  # of the budget, from one round to the next
-_TIE, _PROGRESS = 0.005, 0.01  # shares of what is at stake: as good as the best, and worth a larger budget
+_TIE = 0.005  # of what is at stake. A return that changes by more, either way, has not yet settled
 _COSTLY, _COSTLY_PROGRESS = 1.0, 0.03  # a round of more nominal seconds has to promise more
 _HOPE = 2.0  # times its last gain, by which a method may trail and still go on
 _PATIENCE = 3.0  # nominal seconds, up to which budgets grow while nothing beats doing nothing
@@ -118,7 +118,7 @@ class Race:
         new, kept = [entry for entry in entries if not entry.policy], []
         for entry in sorted((entry for entry in entries if entry.policy), key=lambda entry: -entry.score):
             costly = entry.next >= self._problem.steps_in(_COSTLY)
-            growing = entry.gain > (_COSTLY_PROGRESS if costly else _PROGRESS) * _stake(
+            growing = abs(entry.gain) > (_COSTLY_PROGRESS if costly else _TIE) * _stake(
                 entry.score, self._idle
             )
             lost = best - self._idle <= _TIE * abs(self._idle) and entry.next < self._problem.steps_in(
@@ -126,7 +126,7 @@ class Race:
             )
             room = entry.next >= self._least and entry.next < _GROWTH * entry.cost.plan
             if room and (
-                lost or entry.spent < entry.patience or (growing and entry.score + _HOPE * entry.gain >= best)
+                lost or entry.spent < entry.patience or (growing and entry.score + _HOPE * abs(entry.gain) >= best)
             ):
                 kept.append(entry)
         half = kept[: -(-len(kept) // 2)]
@@ -169,10 +169,11 @@ class Race:
             stake, lost = _stake(best, idle), best - idle <= _TIE * abs(idle)
             growing = np.array([_GROWTH * rough <= min(PERIOD * each.cost.action, full) for each in field])
             leads = scores - scores[0]
-            level = (np.abs(leads) <= _LEVEL * stake)[1:].any() and not lost
+            level = -_LEVEL * stake <= leads[1:].max() <= _TIE * stake and not lost
             leads += _NEAR * stake * (growing & (not level))
-            ahead = (leads > _LEVEL * stake) & (leads >= best - scores[0] - _NEAR * stake) | (lost & growing)
-            # One that draws level has found the same optimum. If all trail, they may have been unlucky.
+            needed = _LEVEL if heat == _HEATS[0] else _TIE
+            ahead = (leads > needed * stake) & (leads >= best - scores[0] - _NEAR * stake) | (lost & growing)
+            # One that draws level has found the same optimum. Other doubts get a second heat.
             again = ahead | (not (ahead.any() or level or heat == _HEATS[-1]))
             better_half = np.argsort(-scores[1:], kind="stable")[
                 : len(going) if lost else -(-len(going) // 2)

@@ -62,7 +62,7 @@ class ILQRPlanner(_NeedsBox):
     ) -> PlanFollower:
         paths = PathOptimiser(problem, params, self.lookahead)
         search = SearchPlanner(_BRANCHES, 2 * paths.steps)
-        explorers = [search.solver(problem, params, budget and budget // _BRIEF)] if self.explore else []
+        explorers = [search.solver(problem, params, budget)] if self.explore else []
         iterations = _iterations(paths, self.iterations, budget and budget // 2)  # renewals take as much
         return PlanFollower(problem, params, partial(_solve, paths, explorers, iterations), rng)
 

@@ -16,6 +16,7 @@ from abc_envs.compiled import cached_njit
 from abc_envs.spaces import action_bounds
 
 _NUDGE = 0.01  # of each variable's scale; wide enough to round off kinks, such as that of `abs`
+_SECANT = 0.4
 _CURVATURE_BUDGET = 8000  # about twice the model steps to spend on second derivatives
 _DESCENT_ROUNDS = 16
 
@@ -53,7 +54,7 @@ def expand(
 
     def probe(times: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         z = (points[:, times, None] + offsets[:, None]).reshape(n + m, -1)
-        after, rewards, _ = checked(model.step(z[:n], z[n:], params))
+        after, rewards, _ = checked(model.step(z[:n], z[n:].clip(low[:, None], high[:, None]), params))
         after = np.where(np.isnan(rewards), np.nan, after)
         return after.reshape(n, len(times), -1), -rewards.reshape(len(times), -1)
 
@@ -61,6 +62,15 @@ def expand(
     up, down, centre = slice(0, n + m), slice(n + m, -1), costs[:, -1:]
     dynamics = wrap_angles(after[:, :, up] - after[:, :, down], model.periodic).transpose(1, 0, 2)
     dynamics = dynamics / (2 * shares * units[:n, None])
+    # In a dead zone a nudge does nothing. A secant across it shows the way out.
+    if (numb := ~dynamics.any(axis=1) & nudges.any(axis=0)).any():
+        columns = np.flatnonzero(numb.any(axis=0))
+        wide = _SECANT / _NUDGE * nudges[:, columns]
+        higher, lower = np.split(probe(np.arange(steps), np.hstack([wide, -wide]))[0], 2, axis=2)
+        secants = wrap_angles(higher - lower, model.periodic).transpose(1, 0, 2) / (
+            2 * _SECANT * units[:n, None]
+        )
+        dynamics[:, :, columns] = np.where(numb[:, None, columns], secants, dynamics[:, :, columns])
     drift = wrap_angles(after[:, :, -1] - states[1:].T, model.periodic).T / units[:n]
     slope = (costs[:, up] - costs[:, down]) / (2 * _NUDGE)
     # Where a nudge breaks the model, nothing is known, and the forward pass has to find the way.
