@@ -5,14 +5,13 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
-import joblib
 import numpy as np
 
 from abc_agents.core import Model
 from abc_agents.simulation.black_box import BlackBox
+from abc_agents.simulation.shared_batch import SharedBatch
 from abc_envs import Simulator, SimulatorEnv
 from abc_envs.black_box import EnvSimulator, ResampledEnv
-from abc_envs.compiled import Batch
 from abc_envs.prior import Prior, Resampler
 
 
@@ -39,7 +38,7 @@ def build_model(
     merged = simulator.prior.updated(prior)
     if earlier and not earlier.compiled:  # plain Python is never stale
         return earlier, merged
-    return Batch(simulator, n_jobs and joblib.effective_n_jobs(n_jobs)), merged
+    return SharedBatch(simulator, n_jobs), merged
 
 
 def sampling_env(model: Model, prior: Prior, resample: Resampler, horizon: int) -> gym.Env:

@@ -30,7 +30,8 @@ def write_policy(policy: Any) -> Tree | None:
         return {"policy": "feedback", "periodic": policy.periodic, **law}
     if kind in (StateLaw, ObservationLaw):
         law = {"centre": policy.centre, "gains": policy.gains, "offset": policy.offset}
-        return {"policy": "searched", "reads": policy.reads, "periodic": policy.periodic, **law}
+        settings = {"reads": policy.reads, "periodic": policy.periodic, "samples": policy.samples}
+        return {"policy": "searched", **settings, **law}
     if kind is GridPolicy:
         nodes = policy.lattice
         lattice = {"positions": nodes.positions, "shape": nodes.shape, "periodic": nodes.periodic}
@@ -76,7 +77,8 @@ def _read(entry: Tree, space: ActionSpace) -> Any:
             return FeedbackPolicy(space, entry["periodic"], entry["centre"], entry["gains"], entry["offset"])
         case "searched":
             kind = StateLaw if entry["reads"] == "states" else ObservationLaw
-            return kind(space, entry["periodic"], entry["centre"], entry["gains"], entry["offset"])
+            law = entry["centre"], entry["gains"], entry["offset"]
+            return kind(space, entry["periodic"], *law, entry["samples"])
         case "grid":
             nodes = entry["lattice"]
             lattice = Lattice(nodes["positions"], nodes["shape"], nodes["periodic"])

@@ -17,7 +17,11 @@ _BOOKKEEPERS = gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers
 
 @dataclass(frozen=True, eq=False)
 class EnvSimulator:
-    """What `Simulator.from_env` returns; see there."""
+    """What `Simulator.from_env` returns; see there.
+
+    Attributes:
+        vary: A shortcut, `vary(build({}), params)`. Its envs share a state, so only one can be used at a time.
+    """
 
     make_env: Callable[..., gym.Env]
     prior: Prior
@@ -25,6 +29,7 @@ class EnvSimulator:
     set_state: Callable[[Any, Any], Any] | None = None
     observation_names: Sequence[str] | None = None
     action_names: Sequence[str] | None = None
+    vary: Callable[[Any, Mapping[str, float]], gym.Env] | None = None
 
     def build(self, params: Mapping[str, float]) -> gym.Env:
         """A new env, without the wrappers that `gym.make` adds: the step limit is the real env's."""

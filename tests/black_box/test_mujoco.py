@@ -17,7 +17,7 @@ from scipy import stats
 
 from abc_agents import ABCThompson, Simulator
 from abc_agents.cli import episode_return
-from abc_agents.simulation.black_box import SimulatorWarning
+from abc_agents.simulation.black_box import SimulatorWarning, mujoco_rules
 from abc_agents.simulation.model import build_model, sampling_env
 from abc_agents.simulation.policy import RandomPolicy
 from abc_envs.mujoco_physics import make_mujoco, mujoco_physics, mujoco_simulator
@@ -81,7 +81,7 @@ def two_threads(monkeypatch):
 def test_every_gymnasium_env_is_settable_and_steps_alike_in_any_batch(task, two_threads):
     name, usual = next(iter(mujoco_physics(task).items()))
     (model, prior), rng = build_model(mujoco_simulator(task, {name: around(usual)})), np.random.default_rng(0)
-    assert model.rewindable and model._runner.threads == 2
+    assert model.rewindable and model._runner.batched and model._runner.threads == 2
     params = prior.sample(2, rng)
     starts = model.reset(params, rng.standard_normal((1, 64)))
     actions = np.stack([random_actions(model.action_space, 64, rng) for _ in range(4)])
@@ -89,6 +89,38 @@ def test_every_gymnasium_env_is_settable_and_steps_alike_in_any_batch(task, two_
     for i in range(2):
         alone = model.rollout(starts[:, [i]], actions[:, :, [i]], params[:, [i]])
         np.testing.assert_array_equal(np.vstack(alone)[:, 0], together[:, i])
+
+
+@pytest.mark.parametrize(
+    ("task", "settings"),
+    [
+        ("Hopper-v5", {"terminate_when_unhealthy": False, "healthy_reward": 3.0, "frame_skip": 1}),
+        ("Walker2d-v5", {"healthy_z_range": (1.2, 1.3), "exclude_current_positions_from_observation": False}),
+        ("Ant-v5", {"include_cfrc_ext_in_observation": False, "contact_cost_weight": 0.1, "main_body": 2}),
+        ("Pusher-v5", {"reward_near_weight": 2.0, "frame_skip": 1}),
+    ],
+)
+def test_batches_honour_keyword_arguments(task, settings):
+    assert build_model(mujoco_simulator(task, **settings))[0]._runner.batched
+
+
+def test_a_factory_may_choose_the_reward_by_the_parameters():
+    simulator = Simulator.from_env(lambda cost: gym.make("Swimmer-v5", ctrl_cost_weight=cost))
+    model, _ = build_model(simulator, {"cost": around(1.0)})
+    costs = np.array([[0.5, 2.0, 0.5, 1.0]])
+    rewards = model.step(np.zeros((10, 1)), np.ones((2, 1)), costs).rewards
+    assert model._runner.batched and rewards + 2 * costs[0] == pytest.approx(rewards[0] + 1.0)
+
+
+def test_rules_that_differ_from_the_envs_are_not_used(monkeypatch):
+    monkeypatch.setattr(mujoco_rules, "_MOST_SPEED", 15.0)  # random play is never so fast
+    assert not build_model(mujoco_task("Hopper-v5", "mass"))[0]._runner.batched
+
+
+def test_a_step_costs_more_for_a_larger_robot_or_without_batches():
+    swimmer, ant = (build_model(mujoco_simulator(task))[0] for task in ("Swimmer-v5", "Ant-v5"))
+    wrapped, _ = build_model(Simulator.from_env(lambda: gym.Wrapper(gym.make("Swimmer-v5").unwrapped)))
+    assert swimmer.step_cost < wrapped.step_cost < ant.step_cost
 
 
 class WindyPendulum(InvertedPendulumEnv):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from abc_agents import Simulator
-from abc_agents.simulation.black_box import model as black_box
+from abc_agents.simulation import workers
 from abc_agents.simulation.model import build_model
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.rollout import play, returns
@@ -17,7 +17,7 @@ from benchmarks.black_box.tasks import CART_PRIOR, Cart, SealedCart
 
 @pytest.fixture(autouse=True)
 def send_any_work(monkeypatch):
-    monkeypatch.setattr(black_box, "_WORTH_SENDING", 0.0)
+    monkeypatch.setattr(workers, "_WORTH_SENDING", 0.0)
 
 
 def witnessed_cart(folder, crash):

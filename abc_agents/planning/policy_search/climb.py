@@ -16,7 +16,8 @@ PROGRESS = 0.01
 """The share of what is at stake by which a return must grow, to count as growing."""
 
 _FIRST_SPREAD = 0.4  # of the first candidates' actions, in halves of their range
-_TURN, _TURN_SHARE = (10, 30), 0.2  # generations between trials, and as a share of those so far
+_LARGEST_STEP = 1.0  # once actions saturate, larger weights change nothing, and the step would grow for ever
+_TURN, _TURN_SHARE = (10, 20), 0.2  # generations between trials, and as a share of those so far
 _PATIENCE = 2  # turns without progress
 _MOST_EPISODES = 2  # for each candidate
 
@@ -80,6 +81,8 @@ class Climb:
         climb, due = self, self.tried_at + int(np.clip(_TURN_SHARE * self.tried_at, *_TURN))
         while climb.generation < due and climb.spent - self.spent < budget:
             climb = climb._bred(course, rng)
+            if climb.gap < course.margin(climb.value):  # more of the same would gain nothing
+                due = climb.generation
         climb = climb._tried(course)
         if climb.value > self.value + course.margin(climb.value):
             climb = replace(climb, stalls=-1)
@@ -103,7 +106,7 @@ class Climb:
         sums, squares = (part[kept].sum(axis=(0, 1)) for part in (results.sums, results.squares))
         return replace(
             self,
-            evolution=evolution,
+            evolution=replace(evolution, step=min(evolution.step, _LARGEST_STEP)),
             moments=self.moments.including(results.lengths[kept].sum(), sums, squares),
             spent=self.spent + spent,
             generation=self.generation + 1,
@@ -122,6 +125,6 @@ class Climb:
             return self
         if self.steps < (whole := relevant_steps(course.problem)):
             return replace(self, steps=min(2 * self.steps, whole), stalls=0)
-        if self.episodes < _MOST_EPISODES and self.gap > course.margin(self.value):
+        if self.episodes < _MOST_EPISODES and self.gap >= course.margin(self.value):
             return replace(self, episodes=2 * self.episodes, wage=0.0, stalls=0)
         return replace(self, finished=True)

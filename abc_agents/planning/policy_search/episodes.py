@@ -17,7 +17,7 @@ from abc_agents.simulation.rows import in_turn
 from abc_agents.simulation.workers import spread_out
 
 _LOOP_SECONDS = 3e-5  # nominal, for Python to take a batch through one time step
-_SLOW_LOOP_SECONDS = 1e-4  # the same for a model that is not compiled
+_SLOW_LOOP_SECONDS = 2e-4  # the same for a model that is not compiled
 _GAIN_SECONDS = 4e-9  # for each gain of each law
 _WORTH_A_WORKER = 0.03  # nominal seconds
 

@@ -23,6 +23,7 @@ class StateLaw(Law):
     """The action nearest to `offset + gains @ (inputs - centre)`. It may hold a law for each column.
 
     Attributes:
+        samples: In each round of the lookahead that paid around it, or 0 if none did.
         search: Where the search that found it had got to. It is not saved.
     """
 
@@ -31,6 +32,7 @@ class StateLaw(Law):
     centre: np.ndarray  # (input size, 1)
     gains: np.ndarray  # (laws, action size, input size)
     offset: np.ndarray  # (laws, action size)
+    samples: int = 0
     search: Any = field(default=None, repr=False)
 
     def choose(self, inputs: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from abc_agents.planning.evaluation import relevant_steps
 from abc_agents.planning.policy_search.climb import Climb, Course
 from abc_agents.planning.policy_search.episodes import Episodes, play_laws
 from abc_agents.planning.policy_search.laws import Family, StateLaw
+from abc_agents.planning.policy_search.lookahead import look_ahead, trial_steps
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.progress import expecting
@@ -19,6 +20,10 @@ _TRIALS = 8  # episodes
 _FIRST_SHARES, _FEWEST_STEPS = (1 / 8, 1 / 2), 50  # of a whole episode, with which runs begin
 _HEAT_EPISODES, _HEAT_SHARE = 40, 1 / 16  # a run's first heat: times the root of the weights, and at most
 _HEAT_GROWTH = 3
+_LOOKAHEAD_EPISODES, _LOOKAHEAD_SHARE = (
+    (2, 1),
+    0.25,
+)  # in which it is tried, if that share of a plan pays for them
 _LONG_SECONDS = 10.0  # nominal; less does not repay starting workers
 
 
@@ -51,19 +56,33 @@ class PolicySearchPlanner(NeedsState):
 
     minutes: float = 12.0
 
+    def __post_init__(self) -> None:
+        if not 0 < self.minutes < np.inf:
+            raise ValueError(f"`minutes` must be a positive number, not {self.minutes!r}.")
+
     def cost(self, problem: Problem) -> Cost | None:
-        return Cost(problem.steps_in(60 * self.minutes)) if problem.model.rewindable else None
+        return Cost(self._most(problem)) if problem.model.rewindable else None
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> Policy:
-        return self._searched(problem, params, None, rng, budget or problem.steps_in(60 * self.minutes))
+        """With a budget the result is always a frozen law. Without one, it may look ahead around that law."""
+        if budget is not None:
+            return self._searched(problem, params, None, rng, budget)
+        budget, needs = self._most(problem), (trial_steps(problem, n) for n in _LOOKAHEAD_EPISODES)
+        reserve = next((steps for steps in needs if steps <= _LOOKAHEAD_SHARE * budget), 0)
+        with expecting(budget):
+            law = self._searched(problem, params, None, rng, budget - reserve)
+            return look_ahead(problem, params, law, rng, reserve)
 
     def refine(
         self, problem: Problem, params: np.ndarray, policy: Policy, rng: np.random.Generator, budget: int
     ) -> Policy:
         """Go on with the search that gave `policy`, for the same problem and draws."""
         return self._searched(problem, params, getattr(policy, "search", None), rng, budget)
+
+    def _most(self, problem: Problem) -> int:
+        return problem.steps_in(60 * self.minutes)
 
     def _searched(
         self,
@@ -94,7 +113,7 @@ class PolicySearchPlanner(NeedsState):
         lengths = [min(max(int(share * whole), _FEWEST_STEPS), whole) for share in _FIRST_SHARES]
         climbs = tuple(Climb.begun(family, steps, wage) for steps in lengths for wage in (0.0, search.wage))
         heat = _HEAT_EPISODES * whole * np.sqrt(np.prod(family.shape))
-        heat = min(heat, _HEAT_SHARE * problem.steps_in(60 * self.minutes))
+        heat = min(heat, _HEAT_SHARE * self._most(problem))
         return search._replace(climbs=climbs, heat=heat, earlier=search.value)
 
 

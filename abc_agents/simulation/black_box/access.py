@@ -1,7 +1,7 @@
 """Ways to get at a black box's state, and at the observation that goes with a state."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,19 +18,32 @@ class Access:
     Attributes:
         observation: `IS_STATE`; the name of the env's method that gives it; or `CARRIED`, when only
             `step` and `reset` give it, so that it is kept as extra rows at the end of the state.
+        carried: The channels that are kept so. The others are copies of the env's own rows.
+        shown: Then the row of the whole state that each channel is.
     """
 
     get: Callable[[Any], Any]
     set: Callable[[Any, np.ndarray], Any]
     observation: str
+    carried: tuple[int, ...] = ()
+    shown: tuple[int, ...] = ()
 
     def read(self, env: Any, observation: Any) -> np.ndarray:
         state = np.array(self.get(env), dtype=float).ravel()
-        return np.concatenate([state, np.ravel(observation)]) if self.observation == CARRIED else state
+        return np.concatenate([state, np.ravel(observation).take(self.carried)]) if self.carried else state
 
     def write(self, env: Any, state: np.ndarray) -> None:
-        carried = np.prod(env.observation_space.shape) if self.observation == CARRIED else 0
-        self.set(env, state[: len(state) - carried].copy())
+        self.set(env, state[: len(state) - len(self.carried)].copy())
+
+    def carrying(self, states: np.ndarray, observations: np.ndarray) -> "Access":
+        """With the channels carried that are no copy of a row, in these columns of the env's own states.
+
+        A carried copy would hide the row itself from the agent, which would then need a filter to find it.
+        """
+        copies = (observations[:, None] == states).all(axis=2) & (np.ptp(states, axis=1) > 0)
+        shown, carried = copies.argmax(axis=1), np.flatnonzero(~copies.any(axis=1))
+        shown[carried] = len(states) + np.arange(len(carried))
+        return replace(self, carried=tuple(carried.tolist()), shown=tuple(shown.tolist()))
 
 
 def possible_accesses(simulator: EnvSimulator, env: Any) -> Iterator[Access]:
@@ -69,12 +82,18 @@ def _set_mujoco(env: Any, state: np.ndarray) -> None:
     import mujoco
 
     model, data = env.unwrapped.model, env.unwrapped.data
-    # The solver's warm start is state too. Without it, a step depends on nothing that came before.
-    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
+    forget_warm_starts(model)
     velocities, rest = model.nq, model.nq + model.nv
     data.qpos[:], data.qvel[:], data.act[:] = state[:velocities], state[velocities:rest], state[rest:]
     data.ctrl[:] = 0.0
     mujoco.mj_forward(model, data)
+
+
+def forget_warm_starts(model: Any) -> None:
+    """The solver's warm start is state too. Without it, a step depends on nothing that came before."""
+    import mujoco
+
+    model.opt.disableflags |= int(mujoco.mjtDisableBit.mjDSBL_WARMSTART)
 
 
 def refresh_mujoco(env: Any) -> None:

@@ -1,10 +1,9 @@
 """The `Model` for a black box. Its work fans out through joblib."""
 
-import time
 import uuid
 import warnings
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ import numpy as np
 from gymnasium import spaces
 
 from abc_agents.core import Policy
-from abc_agents.simulation.black_box.access import CARRIED, IS_STATE
+from abc_agents.simulation.black_box.access import IS_STATE, is_mujoco
 from abc_agents.simulation.black_box.probing import (
     find_access,
     find_angles,
@@ -23,18 +22,17 @@ from abc_agents.simulation.black_box.probing import (
     sound_params,
 )
 from abc_agents.simulation.black_box.runner import Played, Runner
-from abc_agents.simulation.progress import count_steps
+from abc_agents.simulation.workers import Workers, columns
 from abc_envs.black_box import SEEDS, EnvSimulator
 from abc_envs.channels import Channels
 from abc_envs.compiled import PYTHON_STEP_COST, Outcome
 from abc_envs.compiled.batch import check_schedule
 from abc_envs.mujoco_faults import SILENCE
 from abc_envs.prior import Prior
-from abc_envs.spaces import check_action_space, size
+from abc_envs.spaces import check_action_space
 
-_WORTH_SENDING = 0.04  # seconds of work; joblib takes about 0.01 to hand any out
-_CHUNK = 1.0  # seconds of work for each job, at most, between updates of the progress bar
-_FIRST_GUESS = 1e-4  # seconds for one step, until some have been timed
+# Nominal seconds for a MuJoCo particle's step, beside the physics.
+_BATCHED_SECONDS, _ENV_SECONDS = 3e-6, 5e-5
 
 
 class SimulatorWarning(UserWarning):
@@ -49,7 +47,7 @@ class BlackBox:
     """
 
     precision = float(np.finfo(np.float32).eps)  # an env may keep its state so
-    step_cost, compiled = PYTHON_STEP_COST, False
+    compiled = False
 
     def __init__(self, simulator: EnvSimulator, prior: Prior, n_jobs: int | None = None) -> None:
         self.simulator, self.n_jobs, self.fingerprint = simulator, n_jobs, uuid.uuid4().hex
@@ -82,10 +80,15 @@ class BlackBox:
         self.state_size = len(recording.states) if recording else 0
         self.noisy_steps = bool(recording and recording.draws)
         self.noise_size = max(recording.draws, 1) if recording else 1
-        self._observation = self._runner.access and self._runner.access.observation
-        self.observes_state = self._observation == IS_STATE
+        access = self._runner.access
+        self._shown = access.shown if access else ()
+        self.observes_state = bool(access and access.observation == IS_STATE)
         self._last: tuple[Any, ...] = None, None, None  # the latest states reached, params and observations
-        self._seconds = _FIRST_GUESS  # for one step, as last measured; it decides only where work is done
+        self.step_cost = _step_cost(env, self._runner.batched)
+        self._workers = Workers(n_jobs, self.step_cost)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_last": (None, None, None)}
 
     def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
         seeds = np.array([zlib.crc32(draws.tobytes()) for draws in noise.T])
@@ -94,10 +97,10 @@ class BlackBox:
     def observe(self, states: np.ndarray, params: np.ndarray) -> np.ndarray:
         if self.observes_state:
             return states
-        if self._observation == CARRIED:
-            return states[-size(self.observation_space) :]
+        if self._shown:
+            return states.take(self._shown, axis=0)
         reached, under, seen = self._last
-        if states is reached and np.array_equal(_columns(params, np.arange(states.shape[1])), under):
+        if states is reached and np.array_equal(columns(params, np.arange(states.shape[1])), under):
             return seen
         return np.hstack(self._share(Runner.observe, (states, params)))
 
@@ -123,7 +126,7 @@ class BlackBox:
         out = np.ascontiguousarray(out)
         states = out[: self.state_size]
         if noise is None:  # otherwise the observations may hold sensor noise, which is the library's to add
-            self._last = states, _columns(params, np.arange(states.shape[1])), out[self.state_size : -2]
+            self._last = states, columns(params, np.arange(states.shape[1])), out[self.state_size : -2]
         return Outcome(states, out[-2], out[-1] == 1.0)
 
     def episodes(
@@ -144,56 +147,31 @@ class BlackBox:
     ) -> Outcome:
         """An env's parameters are fixed when it is built, so the state moves to another env at each step."""
         n = max(array.shape[-1] for array in (states, actions, params, noise) if array is not None)
-        states, total, ended = _columns(states, np.arange(n)).astype(float), np.zeros(n), np.zeros(n, bool)
+        states, total, ended = columns(states, np.arange(n)).astype(float), np.zeros(n), np.zeros(n, bool)
         for t in range(len(actions)):
             if not len(going := np.flatnonzero(~ended)):
                 break
-            draws = None if noise is None else _columns(noise[t], going)
+            draws = None if noise is None else columns(noise[t], going)
             outcome = self.step(
-                states[:, going], _columns(actions[t], going), _columns(params[t], going), draws
+                states[:, going], columns(actions[t], going), columns(params[t], going), draws
             )
             states[:, going], ended[going] = outcome.states, outcome.terminated
             total[going] += gamma**t * outcome.rewards
         return Outcome(states, total, ended)
 
     def _share(
-        self, method: Callable[..., Any], arrays: tuple[np.ndarray, ...], *rest: Any, steps: int = 1
+        self, method: Callable[..., Any], arrays: tuple[np.ndarray, ...], *rest: Any, steps: int = 0
     ) -> list[Any]:
-        """Call a `Runner` method on runs of columns, here or on workers. Narrow arrays repeat."""
-        n = max(array.shape[-1] for array in arrays)
-        seconds = n * steps * self._seconds
-        jobs = joblib.effective_n_jobs(self.n_jobs) if seconds > _WORTH_SENDING else 1
-        runs = np.array_split(np.arange(n), min(n, jobs * (1 + int(seconds / jobs / _CHUNK))))
-        # In a partial, or joblib would leave the arrays on one Dask worker, and they would be lost with it.
-        calls = [partial(method, self._runner, *(_columns(a, run) for a in arrays), *rest) for run in runs]
-        answers = map(_timed, calls) if jobs == 1 else _on_workers(calls, self.n_jobs)
-        results, spent = [], 0.0
-        for (result, took), run in zip(answers, runs, strict=True):
-            results.append(result)
-            spent += took
-            count_steps(len(run) * steps)
-        if method in (Runner.rollout, Runner.episodes):
-            self._seconds = spent / (n * steps)
-        return results
+        return self._workers.share(partial(method, self._runner), arrays, *rest, steps=steps)
 
 
-def _columns(array: np.ndarray, particles: np.ndarray) -> np.ndarray:
-    return array.take(particles, axis=-1, mode="wrap")
+def _step_cost(env: Any, batched: bool) -> float:
+    """Worked out from the model's size and never timed, since budgets and so results depend on it."""
+    if not is_mujoco(env):
+        return PYTHON_STEP_COST
+    from abc_agents.simulation.black_box.mujoco_batch import physics_seconds
 
-
-def _on_workers(calls: list[Any], n_jobs: int | None) -> Iterable[tuple[Any, float]]:
-    """Timed answers, in order. The multiprocessing backend neither streams them nor pickles a lambda."""
-    streams = joblib.parallel.get_active_backend()[0].supports_return_generator
-    workers = joblib.Parallel(
-        n_jobs, return_as="generator" if streams else "list", batch_size=1, max_nbytes=None
-    )
-    return workers(joblib.delayed(_timed)(joblib.wrap_non_picklable_objects(call)) for call in calls)
-
-
-def _timed(call: Callable[[], Any]) -> tuple[Any, float]:
-    began = time.perf_counter()
-    with SILENCE:
-        return call(), time.perf_counter() - began
+    return physics_seconds(env.unwrapped) + (_BATCHED_SECONDS if batched else _ENV_SECONDS)
 
 
 def _warn(message: str) -> None:

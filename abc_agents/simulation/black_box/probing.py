@@ -14,7 +14,7 @@ from abc_agents.simulation.black_box.access import (
     refresh_mujoco,
 )
 from abc_agents.simulation.black_box.draws import DictatedDraws
-from abc_agents.simulation.black_box.runner import THREADED_STEPS, Runner
+from abc_agents.simulation.black_box.runner import Runner
 from abc_agents.simulation.policy import RandomPolicy
 from abc_agents.simulation.rows import spread, wrap_angles
 from abc_envs.black_box import EnvSimulator
@@ -33,6 +33,7 @@ _REPEATED = 1e-2  # MuJoCo's solver without its warm start
 _LAG_AT_WORST, _LAG_AS_A_RULE = 0.5, 0.05  # what MuJoCo reports lags its state by up to one physics step
 _ROUNDING = 1e-6  # float32's again, as a share of the value itself
 
+_FAR = 0.1, 100.0  # spreads by which states are moved, to meet the limits that random play does not
 _PART_OF_A_TURN = 2.0  # radians; no simple fraction of a turn, at which a symmetric part would look unmoved
 _ANGLE_TRIALS = 3  # states at which a row is turned
 _CHANGED_LEVEL = 0.9  # the quantile to which a parameter is moved: far from the median, yet plausible
@@ -83,17 +84,20 @@ def find_access(runner: Runner, params: np.ndarray, threads: int) -> Findings:
     env, trouble = runner.simulator.build(dict(zip(runner.names, params.tolist(), strict=True))), None
     env.reset(seed=1)
     for access in possible_accesses(runner.simulator, env):
-        candidate = replace(runner, access=access)
         try:
             recording = _record(env, access)
+            if access.observation == CARRIED:
+                access = access.carrying(*np.split(recording.results[:-2], [len(recording.states)]))
+                recording = _record(env, access)
+            candidate = replace(runner, access=access)
             trouble = _observation_trouble(candidate, params, recording) or _step_trouble(
                 candidate, params, recording, env
             )
         except (TypeError, ValueError, AttributeError, IndexError) as error:
             trouble = f"trying it raised {error!r}"
         if trouble is None:
-            if threads > 1 and is_mujoco(env) and not runner.simulator.set_state:
-                candidate = _threaded_if_same(candidate, params, recording, threads)
+            if is_mujoco(env) and not runner.simulator.set_state:
+                candidate = _batched_if_same(candidate, params, recording, threads)
             return Findings(candidate, recording)
     return Findings(runner, None, trouble)
 
@@ -177,19 +181,39 @@ def _repeated_rows(runner: Runner, params: np.ndarray, recording: Recording) -> 
     return _close(replayed, results[:, order], _REPEATED * spread(results))
 
 
-def _threaded_if_same(runner: Runner, params: np.ndarray, recording: Recording, threads: int) -> Runner:
-    """Even in one of Gymnasium's envs, the user's XML file may hold something that does not run ahead."""
-    from abc_agents.simulation.black_box.mujoco_batch import can_run_ahead
+def _batched_if_same(runner: Runner, params: np.ndarray, recording: Recording, threads: int) -> Runner:
+    """With MuJoCo's batches, if they give what the env's `step` does, in states far out of the ordinary too.
 
-    if not can_run_ahead(runner.env(params)):
+    Gymnasium may have changed its rules, and a user's reward may not work on a batch.
+    """
+    from abc_agents.simulation.black_box.mujoco_batch import batch_for
+
+    if batch_for(runner.env(params), runner.token) is None:
         return runner
-    threaded, columns = (
-        replace(runner, threads=threads),
-        np.arange(THREADED_STEPS) % recording.states.shape[1],
-    )
-    arguments = params, recording.states[:, columns], recording.actions[:, columns]
-    same = np.array_equal(_replayed(threaded, *arguments), _replayed(runner, *arguments))
-    return threaded if same else runner
+    assert runner.access
+    batched, rng = replace(runner, batched=True, threads=threads), np.random.default_rng(0)
+    usual = recording.states
+    far = usual + spread(usual)[:, None] * rng.normal(size=usual.shape) * np.geomspace(*_FAR, usual.shape[1])
+    states, actions = np.hstack([usual, far]), np.tile(recording.actions, 2)
+
+    def results(each: Runner, columns: slice) -> np.ndarray:
+        stepped = _replayed(each, params, states[:, columns], actions[:, columns])
+        if each.access and each.access.observation in (IS_STATE, CARRIED):
+            return stepped
+        return np.vstack(
+            [stepped, each.observe(states[:, columns], np.tile(params[:, None], stepped.shape[1]))]
+        )
+
+    expected = results(runner, slice(None))
+    try:
+        with np.errstate(all="ignore"):
+            same = all(
+                _close(results(batched, part), expected[:, part], _ROUNDING * spread(expected)).all()
+                for part in (slice(None), slice(1))
+            )
+    except Exception:  # whatever the user's functions make of a batch
+        same = False
+    return batched if same else runner
 
 
 def find_angles(runner: Runner, params: np.ndarray, recording: Recording) -> tuple[int, ...]:
@@ -208,7 +232,7 @@ def find_angles(runner: Runner, params: np.ndarray, recording: Recording) -> tup
         return bool(np.abs(np.vstack([change, results[-2:] - usual[-2:]])).max() < _SAME)
 
     assert runner.access
-    own = size - (len(usual) - size - 2) * (runner.access.observation == CARRIED)
+    own = size - len(runner.access.carried)
     return tuple(row for row in range(own) if unmoved(row, 2 * np.pi) and not unmoved(row, _PART_OF_A_TURN))
 
 

@@ -1,11 +1,11 @@
-"""Steps black-box envs one column at a time. A `Runner` is what travels to joblib's workers.
+"""Steps black-box envs. A `Runner` is what travels to joblib's workers.
 
 Every method takes arrays whose last axis has a column for each particle, and treats each on its own, so
 results never depend on how columns are shared out.
 """
 
 import threading
-from contextlib import nullcontext
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -15,12 +15,13 @@ import numpy as np
 from abc_agents.core import Context, Memory, Policy
 from abc_agents.simulation.black_box.access import Access
 from abc_agents.simulation.black_box.draws import DictatedDraws
+from abc_agents.simulation.workers import in_worker
 from abc_envs.black_box import EnvSimulator
 from abc_envs.mujoco_faults import checked_step
 from abc_envs.spaces import size, to_env_actions
 
-THREADED_STEPS = 256  # below this, starting MuJoCo's threads costs more than it saves
 _KEPT_ENVS = 400  # one for each particle of a usual batch; more would take much memory with MuJoCo
+_KEPT_FACTORIES = 16
 
 
 class Played(NamedTuple):
@@ -39,13 +40,14 @@ class Runner:
     Attributes:
         token: Identifies the factory in each process's store of envs.
         access: None if the state cannot be set.
-        threads: Above 1, a MuJoCo env's physics runs ahead on that many threads.
+        batched: Whether MuJoCo envs whose rules are known are stepped together, on so many `threads`.
     """
 
     token: str
     simulator: EnvSimulator
     names: tuple[str, ...]
     access: Access | None = None
+    batched: bool = False
     threads: int = 1
 
     def __hash__(self) -> int:
@@ -56,7 +58,7 @@ class Runner:
 
     def env(self, params: np.ndarray) -> Any:
         """An env with these parameters that has been reset at some time. Building one can be slow."""
-        return _env(self, tuple(params.tolist()), threading.get_ident())
+        return _env(self, np.asarray(params, dtype=float).tobytes(), threading.get_ident())
 
     def reset(self, params: np.ndarray, seeds: np.ndarray) -> np.ndarray:
         assert self.access
@@ -64,6 +66,47 @@ class Runner:
         return np.column_stack([self.access.read(env, env.reset(seed=seed)[0]) for env, seed in envs])
 
     def observe(self, states: np.ndarray, params: np.ndarray) -> np.ndarray:
+        def together(batch: Any, models: list[Any], chosen: Any) -> np.ndarray:
+            if batch is None:
+                return self._observe_each(states[:, chosen], params[:, chosen])
+            return batch.observe(models, states[:, chosen])
+
+        return self._in_batches(together, params)
+
+    def rollout(
+        self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray, gamma: float
+    ) -> np.ndarray:
+        """Rows for the final state, the final observation, the return and whether it terminated."""
+        steps, entries, n = actions.shape
+        moves = actions.transpose(1, 2, 0).reshape(entries, -1)
+        moves = to_env_actions(self.env(params[:, 0]).action_space, moves)
+        moves, threads = moves.reshape(n, steps, *moves.shape[1:]), 1 if in_worker() else self.threads
+
+        def together(batch: Any, models: list[Any], chosen: Any) -> np.ndarray:
+            if batch is None:
+                return self._step_each(
+                    states[:, chosen], moves[chosen], params[:, chosen], noise[..., chosen], gamma
+                )
+            return batch.rollout(models, self.access, states[:, chosen], moves[chosen], gamma, threads)
+
+        return self._in_batches(together, params)
+
+    def _in_batches(
+        self, work: Callable[[Any, list[Any], Any], np.ndarray], params: np.ndarray
+    ) -> np.ndarray:
+        """`work(batch, models, columns)` for the columns that each `MujocoBatch` serves, or that none does."""
+        if not self.batched:
+            return work(None, [], slice(None))
+        keys, thread = [column.tobytes() for column in params.T.astype(float)], threading.get_ident()
+        found = {key: _batch_and_model(self, key, thread) for key in dict.fromkeys(keys)}
+        batches = {batch for batch, _ in found.values()}
+        if len(batches) == 1:
+            return work(batches.pop(), [found[key][1] for key in keys], slice(None))
+        groups = {batch: [i for i, key in enumerate(keys) if found[key][0] is batch] for batch in batches}
+        parts = [work(batch, [found[keys[i]][1] for i in group], group) for batch, group in groups.items()]
+        return np.hstack(parts)[:, np.argsort(np.concatenate(list(groups.values())))]
+
+    def _observe_each(self, states: np.ndarray, params: np.ndarray) -> np.ndarray:
         assert self.access
         seen, calm = [], DictatedDraws()
         for state, env in zip(states.T, map(self.env, params.T), strict=True):
@@ -72,35 +115,24 @@ class Runner:
             seen.append(np.array(getattr(env.unwrapped, self.access.observation)(), dtype=float).ravel())
         return np.column_stack(seen)
 
-    def rollout(
-        self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray, gamma: float
+    def _step_each(
+        self, states: np.ndarray, moves: np.ndarray, params: np.ndarray, noise: np.ndarray, gamma: float
     ) -> np.ndarray:
-        """Rows for the final state, the final observation, the return and whether it terminated."""
         assert self.access
-        envs, (steps, entries, n) = list(map(self.env, params.T)), actions.shape
-        moves = to_env_actions(envs[0].action_space, actions.transpose(1, 2, 0).reshape(entries, -1))
-        moves = moves.reshape(n, steps, *moves.shape[1:])
-        out = np.full((n, len(states) + size(envs[0].observation_space) + 2), np.nan)
-        sound, draws = np.isfinite(states).all(axis=0), DictatedDraws()
-        waypoints: list[Any] = [None] * n
-        if self.threads > 1 and n > 1 and n * steps >= THREADED_STEPS and sound.all():
-            from abc_agents.simulation.black_box import mujoco_batch
-
-            if all(map(mujoco_batch.can_run_ahead, set(envs))):  # the factory may choose by the parameters
-                waypoints = mujoco_batch.run_ahead(envs, self.access, states, moves, self.threads)
-
-        for i in np.flatnonzero(sound).tolist():
-            env, total, terminated = envs[i], 0.0, True
+        n, steps = moves.shape[:2]
+        out = np.full((n, len(states) + size(self.env(params[:, 0]).observation_space) + 2), np.nan)
+        draws = DictatedDraws()
+        for i in np.flatnonzero(np.isfinite(states).all(axis=0)).tolist():
+            env, total, terminated = self.env(params[:, i]), 0.0, True
             self.access.write(env, states[:, i])
             env.unwrapped.np_random = draws
             try:
-                with nullcontext() if waypoints[i] is None else mujoco_batch.jumping(env, waypoints[i]):
-                    for t in range(steps):
-                        draws.dictate(noise[t, :, i])
-                        seen, reward, terminated, _, _ = checked_step(env, moves[i, t])
-                        total += gamma**t * float(reward)
-                        if terminated:
-                            break
+                for t in range(steps):
+                    draws.dictate(noise[t, :, i])
+                    seen, reward, terminated, _, _ = checked_step(env, moves[i, t])
+                    total += gamma**t * float(reward)
+                    if terminated:
+                        break
                 out[i] = np.concatenate([self.access.read(env, seen), np.ravel(seen), (total, terminated)])
             except ArithmeticError:  # Python's way of giving NaN
                 terminated = True
@@ -137,8 +169,27 @@ class Runner:
 
 
 @lru_cache(_KEPT_ENVS)
-def _env(runner: Runner, params: tuple[float, ...], thread: int) -> Any:
+def _env(runner: Runner, params: bytes, thread: int) -> Any:
     """Kept for each thread, since a Dask worker may run several."""
-    env = runner.simulator.build(dict(zip(runner.names, params, strict=True)))
+    named = dict(zip(runner.names, np.frombuffer(params).tolist(), strict=True))
+    if runner.simulator.vary:
+        return runner.simulator.vary(_usual_env(runner, thread), named)
+    return _begun(runner.simulator.build(named))
+
+
+@lru_cache(_KEPT_FACTORIES)
+def _usual_env(runner: Runner, thread: int) -> Any:
+    return _begun(runner.simulator.build({}))
+
+
+def _begun(env: Any) -> Any:
     env.reset(seed=0)
     return env
+
+
+@lru_cache(_KEPT_ENVS)
+def _batch_and_model(runner: Runner, params: bytes, thread: int) -> tuple[Any, Any]:
+    from abc_agents.simulation.black_box.mujoco_batch import batch_for
+
+    env = _env(runner, params, thread)
+    return batch_for(env, runner.token), getattr(env.unwrapped, "model", None)
