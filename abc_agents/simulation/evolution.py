@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 _MOST_ADAPTED = 500  # dimensions; a larger matrix takes more generations to learn than any search has
+_MOST_GROWTH = 2.0  # of the step in a generation
 _WIDENING = 1.3  # of the step, when all scores tie and there is nothing to climb
 
 
@@ -46,7 +47,10 @@ class Evolution:
         if (scores == scores[0]).all():
             return Evolution(self.mean, _WIDENING * self.step, self.root, self.path)
 
-        elite = np.argsort(-scores, kind="stable")[: population // 2]
+        order = np.argsort(-scores, kind="stable")
+        elite, ahead = order[: population // 2], scores > scores[order[population // 2]]
+        if ahead.any():  # a few finds must not be outvoted by a plateau
+            elite = elite[ahead[elite]]
         draws, moves = draws[:, elite], moves[:, elite]
         weights = np.log((population + 1) / 2) - np.log(1 + np.arange(len(elite)))
         weights /= weights.sum()
@@ -61,5 +65,5 @@ class Evolution:
         if root is not None:
             learnt = by_path * np.outer(root @ path, path) + by_elite * (moves * weights) @ draws.T
             root = (1 - (by_path + by_elite) / 2) * root + learnt / 2
-        step = self.step * np.exp(fading / 2 * (path @ path / n - 1))
+        step = self.step * min(np.exp(fading / 2 * (path @ path / n - 1)), _MOST_GROWTH)
         return Evolution(self.mean + self.step * (moves @ weights), float(step), root, path)

@@ -18,9 +18,7 @@ _KEPT_COPIES = 8  # in each worker
 
 
 class SharedBatch(Batch):
-    """Args:
-    n_jobs: Threads if the step is compiled, and otherwise as in joblib.
-    """
+    """`n_jobs` counts threads if the step is compiled, and is otherwise as in joblib."""
 
     def __init__(self, simulator: Simulator, n_jobs: int | None = None) -> None:
         self.n_jobs, self._token, self._built = n_jobs, uuid.uuid4().hex, False

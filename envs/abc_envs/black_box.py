@@ -20,7 +20,7 @@ class EnvSimulator:
     """What `Simulator.from_env` returns; see there.
 
     Attributes:
-        vary: A shortcut, `vary(build({}), params)`. Its envs share a state, so only one can be used at a time.
+        vary: A shortcut, `vary(build({}), params)`. Its envs share a state, so they are used in turn.
     """
 
     make_env: Callable[..., gym.Env]

@@ -39,7 +39,7 @@ def mujoco_simulator(
     """A MuJoCo env or an XML file as a simulator. `prior` uses the names of `mujoco_physics`.
 
     Args:
-        kwargs: For `gym.make`. With an XML file they are `reward`, `max_episode_steps` and `RobotEnv`'s others.
+        kwargs: For `gym.make`. With an XML file they are `RobotEnv`'s, and `max_episode_steps`.
     """
     source = (
         Path(env_id).expanduser().resolve() if _is_file(env_id) else env_id

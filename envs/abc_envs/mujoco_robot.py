@@ -17,15 +17,15 @@ def whole_state(data: Any) -> np.ndarray:
 
 
 class RobotEnv(MujocoEnv):
-    """Its functions are given the `mujoco.MjData` of the state reached, with positions and sensors up to date.
+    """Its functions get the `mujoco.MjData` of the state reached, with positions and sensors up to date.
 
     Args:
         reward: `reward(data, action)`, a number.
         terminated: `terminated(data)`, whether the episode has ended. By default it never does.
         observe: `observe(data)`, a sequence of numbers.
         frame_skip: Physics steps for each action.
-        reset_noise_scale: Episodes start within this much of the first keyframe, or else of the file's pose at
-            rest, in each position and velocity.
+        reset_noise_scale: Episodes start within this much of the first keyframe, or else of the file's
+            pose at rest, in each position and velocity.
         rendering: `render_mode` and the other arguments of Gymnasium's `MujocoEnv`.
     """
 
@@ -60,7 +60,7 @@ class RobotEnv(MujocoEnv):
         mujoco.mj_forward(self.model, self.data)
         self.observation_space = spaces.Box(-np.inf, np.inf, self._get_obs().shape, np.float64)
 
-    def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict]:
+    def step(self, action: Any) -> tuple[np.ndarray, Any, bool, bool, dict]:
         action = np.asarray(action, dtype=float)
         self.do_simulation(action, self.frame_skip)
         mujoco.mj_forward(self.model, self.data)  # a step leaves positions and sensors as they were before it

@@ -20,6 +20,7 @@ from abc_agents.cli import episode_return
 from abc_agents.simulation.black_box import SimulatorWarning, mujoco_rules
 from abc_agents.simulation.model import build_model, sampling_env
 from abc_agents.simulation.policy import RandomPolicy
+from abc_agents.simulation.problem import Problem
 from abc_envs.mujoco_physics import make_mujoco, mujoco_physics, mujoco_simulator
 from abc_envs.prior import around
 from abc_envs.spaces import random_actions
@@ -115,6 +116,13 @@ def test_a_factory_may_choose_the_reward_by_the_parameters():
 def test_rules_that_differ_from_the_envs_are_not_used(monkeypatch):
     monkeypatch.setattr(mujoco_rules, "_MOST_SPEED", 15.0)  # random play is never so fast
     assert not build_model(mujoco_task("Hopper-v5", "mass"))[0]._runner.batched
+
+
+def test_an_observation_that_is_carried_still_gives_the_state_away():
+    problem = Problem(*build_model(mujoco_task("Ant-v5", "mass_torso")), horizon=10)
+    assert (
+        problem.model.state_size == 29 + 78 and problem.sensors.complete
+    )  # only the contact forces are extra
 
 
 def test_a_step_costs_more_for_a_larger_robot_or_without_batches():

@@ -19,6 +19,7 @@ _FIRST_SPREAD = 0.4  # of the first candidates' actions, in halves of their rang
 _LARGEST_STEP = 1.0  # once actions saturate, larger weights change nothing, and the step would grow for ever
 _TURN, _TURN_SHARE = (10, 20), 0.2  # generations between trials, and as a share of those so far
 _PATIENCE = 2  # turns without progress
+_PERFECT = 0.25  # of that share: a return so near its ceiling leaves nothing to search for
 _MOST_EPISODES = 2  # for each candidate
 
 
@@ -41,6 +42,11 @@ class Course(NamedTuple):
         """The least difference from this return that matters."""
         return PROGRESS * min(abs(value), max(value - self.idle, 0.0))
 
+    def is_perfect(self, value: float, peak: float) -> bool:
+        """Whether a return is all that its own best reward, or the survey's, would give at every step."""
+        peak, steps = max(peak, self.problem.survey.reward_range[1]), np.arange(relevant_steps(self.problem))
+        return peak > 0 and peak * (self.problem.gamma**steps).sum() - value < _PERFECT * self.margin(value)
+
 
 @dataclass(frozen=True, eq=False)
 class Climb:
@@ -52,6 +58,7 @@ class Climb:
         spent: Model steps so far.
         tried_at: The generation of the last trial.
         value: The best return in a trial, which was that of `law`.
+        perfect: Whether that law earns the highest reward ever seen at every step.
         stalls: Turns since that last grew, or the episodes did.
         gap: Between the best and the median candidate of the last generation, scaled to whole episodes.
     """
@@ -66,6 +73,7 @@ class Climb:
     tried_at: int = 0
     law: StateLaw | None = None
     value: float = -np.inf
+    perfect: bool = False
     stalls: int = 0
     gap: float = np.inf
     finished: bool = False
@@ -117,7 +125,9 @@ class Climb:
         law = course.family.laws(self.evolution.mean[:, None], self.moments)
         results, spent = play_laws(course.problem, law, course.trials, relevant_steps(course.problem))
         climb, value = replace(self, spent=self.spent + spent), float(results.returns.mean())
-        return replace(climb, law=law, value=value) if value > self.value else climb
+        if value <= self.value:
+            return climb
+        return replace(climb, law=law, value=value, perfect=course.is_perfect(value, results.peaks.max()))
 
     def _paced(self, course: Course) -> "Climb":
         """With episodes more like the trial's if it has stalled, or finished if they cannot be."""

@@ -40,6 +40,7 @@ class Results(NamedTuple):
 
     returns: np.ndarray  # discounted
     lengths: np.ndarray
+    peaks: np.ndarray  # the highest reward
     sums: np.ndarray  # of the inputs, less the laws' centre
     squares: np.ndarray
 
@@ -97,10 +98,11 @@ def _play(
     count, each = len(laws.gains), episodes.starts.shape[1]
     policy, rng = _EachItsOwn(laws, each), np.random.default_rng(episodes.seed)
     starts, (returns, lengths) = np.tile(episodes.starts, count), np.zeros((2, count * each))
+    peaks = np.full(count * each, -np.inf)
     for step in play(model, policy, episodes.params, steps, rng, starts, record="states", streams=each):
         returns[step.labels] += gamma**step.times * np.where(
             np.isnan(step.rewards), worst, step.rewards - wage
         )
-        lengths[step.labels] = step.times + 1
+        lengths[step.labels], peaks[step.labels] = step.times + 1, np.fmax(peaks[step.labels], step.rewards)
     inputs = (part.reshape(count, each, -1) for part in (policy.sums, policy.squares))
-    return Results(returns.reshape(count, each), lengths.reshape(count, each), *inputs)
+    return Results(*(part.reshape(count, each) for part in (returns, lengths, peaks)), *inputs)

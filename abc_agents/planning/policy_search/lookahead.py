@@ -17,18 +17,17 @@ from abc_agents.planning.policy_search.laws import StateLaw
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.progress import count_steps, expecting, uncounted
 from abc_agents.simulation.rollout import play
-from abc_agents.simulation.rows import under
 from abc_envs.spaces import action_bounds
 
 ACTION_SECONDS = 0.04
 """The nominal time for an action, which leaves a margin below 50 ms."""
 
-_HORIZON, _ROUNDS = 16, 2
+_HORIZON, _ROUNDS = 16, 2  # a shorter look trades balance for speed
 _FEWEST_SAMPLES, _MOST_SAMPLES = 6, 64
 _SPREAD = 0.15  # of the changes, in halves of the action's range
 _SMOOTHNESS = 0.5  # the correlation of a change with the one a step before
-_ELITE_SHARE = 0.125
-_FADING = 0.7
+_ELITE_SHARE = 0.125  # of the samples, around whose mean the next round is drawn
+_FADING = 0.7  # of that spread, from one round to the next
 _HEAT_STEPS, _FINAL_EPISODES = 200, 4
 _WORTH_IT = 0.03  # the share of the law's return that lookahead must add
 
@@ -54,18 +53,13 @@ class Lookahead:
     ) -> tuple[np.ndarray, Memory]:
         states, n = np.where(np.isfinite(inputs), inputs, self._problem.survey.starts[:, :1]), inputs.shape[1]
         best = memory[0] * (context.time != 0) if memory else np.zeros((_HORIZON, len(self._spread), n))
-        params = under(self._params, None if context.preview is None else context.preview[0])
-        # Seeded by the state, so that the same question gets the same answer.
-        rng, samples, each = (
-            np.random.default_rng(zlib.crc32(states.tobytes())),
-            self.law.samples,
-            np.arange(n),
-        )
+        rng = np.random.default_rng(zlib.crc32(states.tobytes()))  # the same question gets the same answer
+        samples, each = self.law.samples, np.arange(n)
         centre, spread = best, self._spread
         for _ in range(_ROUNDS):
             changes = centre[:, :, None] + spread * _smooth_noise((*best.shape[:2], samples, n), rng)
             changes[:, :, 0], changes[:, :, 1], changes[:, :, 2] = best, 0.0, centre
-            returns, firsts = self._played(states, params, changes.reshape(*best.shape[:2], -1), rng)
+            returns, firsts = self._played(states, changes.reshape(*best.shape[:2], -1), rng)
             order = np.argsort(-returns.reshape(samples, n), axis=0, kind="stable")
             elite = changes[:, :, order[: max(int(_ELITE_SHARE * samples), 2)], each]
             best, centre, spread = elite[:, :, 0], elite.mean(axis=2), _FADING * spread
@@ -73,14 +67,14 @@ class Lookahead:
         return firsts[:, order[0] * n + each], (np.concatenate([best[1:], 0.0 * best[:1]]),)
 
     def _played(
-        self, states: np.ndarray, params: np.ndarray, changes: np.ndarray, rng: np.random.Generator
+        self, states: np.ndarray, changes: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """The return and the first action of each sample. All meet the same noise."""
         problem, starts = self._problem, np.tile(states, changes.shape[2] // states.shape[1])
         policy, returns = _Changed(self.law, changes), np.zeros(starts.shape[1])
         with uncounted():
             steps = list(
-                play(problem.model, policy, params, _HORIZON, rng, starts, record="states", streams=1)
+                play(problem.model, policy, self._params, _HORIZON, rng, starts, record="states", streams=1)
             )
         for step in steps:
             returns[step.labels] += problem.gamma**step.times * step.rewards

@@ -31,7 +31,8 @@ class Search(NamedTuple):
     """Where a search has got to.
 
     Attributes:
-        climbs: The runs still in the present round. Those at even and at odd places compete among themselves.
+        climbs: The runs still in the present round, and none once the search is over. Those with a wage
+            compete among themselves, and so do those without, since standing still does well at first.
         heat: The model steps that each may take before half are dropped.
         value: The return of the best law so far. `earlier` is what it was when the round began.
     """
@@ -103,7 +104,7 @@ class PolicySearchPlanner(NeedsState):
             while budget > 0 and search.climbs:
                 search, spent = _after_turn(course, search, budget, rng)
                 budget -= spent
-                if all(climb.finished for climb in search.climbs):
+                if search.climbs and all(climb.finished for climb in search.climbs):
                     grew = search.value > search.earlier + course.margin(search.value)
                     search = self._new_round(problem, family, search) if grew else search._replace(climbs=())
         return replace(search.law, search=search)
@@ -135,6 +136,8 @@ def _after_turn(course: Course, search: Search, budget: int, rng: np.random.Gene
     climbs[place] = climb
     if climb.law and climb.value > search.value:
         search = search._replace(law=climb.law, value=climb.value)
+    if climb.perfect:
+        climbs = []
     if len(climbs) > 1 and all(each.finished or each.spent >= search.heat for each in climbs):
         half = len(climbs) // 2
         climbs = [max(climbs[i::half], key=lambda each: (not each.finished, each.value)) for i in range(half)]

@@ -57,7 +57,8 @@ def _settings(env: Any) -> Hashable:
         if name != "_np_random_seed" and not name.startswith("_ezpickle")
         if callable(value) or isinstance(value, _SETTING_TYPES) or (name[0] == "_" and np.ndim(value))
     ]
-    return type(env), env.model.opt.timestep, env.model.nbuffer, env.action_space.high.tobytes(), *settings
+    model, limits = env.model, env.action_space.high.tobytes()
+    return repr(type(env)), model.opt.timestep, model.nbuffer, limits, *settings
 
 
 class MujocoBatch:
@@ -89,9 +90,7 @@ class MujocoBatch:
         gamma: float,
         threads: int,
     ) -> np.ndarray:
-        """Args:
-        moves: Actions as the env takes them, shape (n, steps, action size).
-        """
+        """`moves` are actions as the env takes them, shape (n, steps, action size)."""
         width, seen_size = self._ends[-1], size(self._env.observation_space)
         out = np.zeros((len(models), width + seen_size + 2))
         physics, going = np.ascontiguousarray(states[:width].T), np.arange(len(models))
@@ -123,8 +122,8 @@ class MujocoBatch:
     ) -> tuple[np.ndarray, Data, np.ndarray]:
         """The states after an action, their data, and which have not broken down.
 
-        A rollout gives only states and sensors. Where the rules read more, the last physics step is taken apart,
-        which leaves positions and forces exactly as the env's `step` finds them.
+        A rollout gives only states and sensors. Where the rules read more, the last physics step is taken
+        by itself, which leaves positions and forces exactly as the env's `step` finds them.
         """
         n, derived, timestep = len(models), self._rules.derived, self._env.model.opt.timestep
         timed, together = np.empty((n, 1 + physics.shape[1])), self._env.frame_skip - bool(derived)
@@ -166,7 +165,7 @@ class MujocoBatch:
         """Add these fields to `data`, by running MuJoCo's `stages` on each particle.
 
         Args:
-            stepping: The clocks and the actions, if the stages take a step. It moves the clocks and `physics`.
+            stepping: The clocks and the actions, if the stages step. That moves the clocks and `physics`.
         """
         scratch, parts = self._scratch, self._parts(physics)
         state = [(getattr(scratch, name), rows) for name, rows in vars(parts).items() if rows.size]

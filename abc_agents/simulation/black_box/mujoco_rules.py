@@ -13,7 +13,7 @@ import numpy as np
 from abc_envs.mujoco_robot import RobotEnv
 
 Data = SimpleNamespace
-"""Fields of `mujoco.MjData`, each with a first axis for the particles. `qpos`, `qvel` and `act` are always there."""
+"""Fields of `mujoco.MjData`, with a first axis for the particles. It always has `qpos`, `qvel` and `act`."""
 
 _MOST_SPEED = 10.0  # at which some of the envs clip what they observe
 

@@ -78,8 +78,8 @@ class Runner:
     ) -> np.ndarray:
         """Rows for the final state, the final observation, the return and whether it terminated."""
         steps, entries, n = actions.shape
-        moves = actions.transpose(1, 2, 0).reshape(entries, -1)
-        moves = to_env_actions(self.env(params[:, 0]).action_space, moves)
+        space = self.env(params[:, 0]).action_space
+        moves = to_env_actions(space, actions.transpose(1, 2, 0).reshape(entries, -1))
         moves, threads = moves.reshape(n, steps, *moves.shape[1:]), 1 if in_worker() else self.threads
 
         def together(batch: Any, models: list[Any], chosen: Any) -> np.ndarray:
@@ -94,7 +94,7 @@ class Runner:
     def _in_batches(
         self, work: Callable[[Any, list[Any], Any], np.ndarray], params: np.ndarray
     ) -> np.ndarray:
-        """`work(batch, models, columns)` for the columns that each `MujocoBatch` serves, or that none does."""
+        """`work(batch, models, columns)` for the columns of each `MujocoBatch`, and for those of none."""
         if not self.batched:
             return work(None, [], slice(None))
         keys, thread = [column.tobytes() for column in params.T.astype(float)], threading.get_ident()
