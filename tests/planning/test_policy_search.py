@@ -81,8 +81,8 @@ def test_it_nears_the_riccati_optimum_and_stops_by_itself():
 
 
 def test_refining_goes_on_from_the_last_result_and_leaves_that_as_it_was():
-    problem, planner = plants.linear(), PolicySearchPlanner()
-    params, budget = median(problem), problem.steps_in(0.1)
+    problem, planner = double_integrator(), PolicySearchPlanner()
+    params, budget = median(problem), problem.steps_in(0.02)
     laws = [planner.plan(problem, params, np.random.default_rng(0), budget)]
     for growth in 4, 16:
         laws.append(planner.refine(problem, params, laws[-1], np.random.default_rng(1), growth * budget))
@@ -90,6 +90,9 @@ def test_refining_goes_on_from_the_last_result_and_leaves_that_as_it_was():
     assert first <= second <= third and third > first
     again = planner.refine(problem, params, laws[0], np.random.default_rng(1), 4 * budget)
     np.testing.assert_array_equal(again.gains, laws[1].gains)
+    saved = read_policy(write_policy(laws[2]), problem.model.action_space)
+    kept = planner.refine(problem, params, saved, np.random.default_rng(1), 1)
+    np.testing.assert_array_equal(kept.gains, saved.gains)
 
 
 @pytest.mark.parametrize("budget", [5_000, 20_000])
@@ -121,6 +124,17 @@ def test_a_law_suits_all_the_draws():
     problem = problem_of(step, lambda p, noise: (0.0,), 1, PUSH, 3)
     law = PolicySearchPlanner().plan(problem, np.array([[1.0, 2.0]]), np.random.default_rng(0), 10**8)
     assert 0.35 < law.choose(np.zeros((1, 1)))[0, 0] < 0.4
+
+
+def test_a_law_that_earns_all_there_is_ends_the_search():
+    def step(state, action, p, noise):
+        return (1.3 * state[0] + p.gain * action[0],), 1.0, abs(state[0]) > 2
+
+    problem = problem_of(step, lambda p, noise: (uniform(noise[0], -1.0, 1.0),), 1, PUSH, 50, noise=1)
+    law = PolicySearchPlanner().plan(
+        problem, median(problem), np.random.default_rng(0), problem.steps_in(0.2)
+    )
+    assert law.search.value == 50 and not law.search.climbs
 
 
 def test_a_law_reads_the_state_only_if_observations_lack_something_that_matters():

@@ -10,7 +10,7 @@ from abc_agents.planning.evaluation import relevant_steps
 from abc_agents.planning.policy_search.climb import Climb, Course
 from abc_agents.planning.policy_search.episodes import Episodes, play_laws
 from abc_agents.planning.policy_search.laws import Family, StateLaw
-from abc_agents.planning.policy_search.lookahead import look_ahead, trial_steps
+from abc_agents.planning.policy_search.lookahead import Lookahead, look_ahead, trial_steps
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.progress import expecting
@@ -31,6 +31,7 @@ class Search(NamedTuple):
     """Where a search has got to.
 
     Attributes:
+        wage: The mean reward for a step of doing nothing, if that is positive.
         climbs: The runs still in the present round, and none once the search is over. Those with a wage
             compete among themselves, and so do those without, since standing still does well at first.
         heat: The model steps that each may take before half are dropped.
@@ -79,8 +80,14 @@ class PolicySearchPlanner(NeedsState):
     def refine(
         self, problem: Problem, params: np.ndarray, policy: Policy, rng: np.random.Generator, budget: int
     ) -> Policy:
-        """Go on with the search that gave `policy`, for the same problem and draws."""
-        return self._searched(problem, params, getattr(policy, "search", None), rng, budget)
+        """Go on with the search that gave `policy`, for the same problem and draws.
+
+        A law that was saved has lost its search, and is then the one for a new search to beat.
+        """
+        law = policy.law if isinstance(policy, Lookahead) else policy
+        if not isinstance(law, StateLaw):
+            raise TypeError(f"PolicySearchPlanner can refine only its own policies, not {policy!r}.")
+        return self._searched(problem, params, law, rng, budget)
 
     def _most(self, problem: Problem) -> int:
         return problem.steps_in(60 * self.minutes)
@@ -89,7 +96,7 @@ class PolicySearchPlanner(NeedsState):
         self,
         problem: Problem,
         params: np.ndarray,
-        search: Search | None,
+        earlier: StateLaw | None,
         rng: np.random.Generator,
         budget: int,
     ) -> StateLaw:
@@ -97,8 +104,8 @@ class PolicySearchPlanner(NeedsState):
         long = budget >= problem.steps_in(_LONG_SECONDS) and not model.compiled
         jobs = jobs_for_long_work(getattr(model, "n_jobs", None)) if long else 1
         with expecting(budget):
-            if search is None:
-                search, spent = _opened(problem, params, family, rng)
+            if (search := earlier and earlier.search) is None:
+                search, spent = _opened(problem, params, family, earlier, rng)
                 search, budget = self._new_round(problem, family, search), max(budget - spent, 1)
             course = Course(problem, params, family, search.trials, search.idle, jobs)
             while budget > 0 and search.climbs:
@@ -119,14 +126,18 @@ class PolicySearchPlanner(NeedsState):
 
 
 def _opened(
-    problem: Problem, params: np.ndarray, family: Family, rng: np.random.Generator
+    problem: Problem, params: np.ndarray, family: Family, earlier: StateLaw | None, rng: np.random.Generator
 ) -> tuple[Search, int]:
     trials, whole = Episodes.drawn(problem, params, _TRIALS, rng), relevant_steps(problem)
     law = family.laws(np.zeros((np.prod(family.shape), 1)), family.surveyed)
     results, spent = play_laws(problem, law, trials, whole)
     idle = float(results.returns.mean())
     wage = max(idle / results.lengths.mean(), 0.0)
-    return Search(trials, idle, wage, (), 0.0, law, idle, idle), spent
+    value = idle
+    if earlier:
+        results, more = play_laws(problem, earlier, trials, whole)
+        law, value, spent = earlier, float(results.returns.mean()), spent + more
+    return Search(trials, idle, wage, (), 0.0, law, value, value), spent
 
 
 def _after_turn(course: Course, search: Search, budget: int, rng: np.random.Generator) -> tuple[Search, int]:

@@ -52,7 +52,7 @@ def _batches(token: str, thread: int, settings: Hashable) -> list["MujocoBatch"]
 def _settings(env: Any) -> Hashable:
     """All that the rules may read. A factory may choose any of it by the parameters."""
     settings = [
-        value if callable(value) else repr(value.tolist() if isinstance(value, np.ndarray) else value)
+        id(value) if callable(value) else repr(value.tolist() if isinstance(value, np.ndarray) else value)
         for name, value in vars(env).items()
         if name != "_np_random_seed" and not name.startswith("_ezpickle")
         if callable(value) or isinstance(value, _SETTING_TYPES) or (name[0] == "_" and np.ndim(value))

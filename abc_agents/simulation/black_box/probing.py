@@ -190,7 +190,6 @@ def _batched_if_same(runner: Runner, params: np.ndarray, recording: Recording, t
 
     if batch_for(runner.env(params), runner.token) is None:
         return runner
-    assert runner.access
     batched, rng = replace(runner, batched=True, threads=threads), np.random.default_rng(0)
     usual = recording.states
     far = usual + spread(usual)[:, None] * rng.normal(size=usual.shape) * np.geomspace(*_FAR, usual.shape[1])
@@ -204,14 +203,14 @@ def _batched_if_same(runner: Runner, params: np.ndarray, recording: Recording, t
             [stepped, each.observe(states[:, columns], np.tile(params[:, None], stepped.shape[1]))]
         )
 
-    expected = results(runner, slice(None))
     try:
         with np.errstate(all="ignore"):
+            expected = results(runner, slice(None))
             same = all(
                 _close(results(batched, part), expected[:, part], _ROUNDING * spread(expected)).all()
                 for part in (slice(None), slice(1))
             )
-    except Exception:  # whatever the user's functions make of a batch
+    except Exception:  # whatever the user's functions make of a batch, or of such states
         same = False
     return batched if same else runner
 
