@@ -20,7 +20,7 @@ _LARGEST_STEP = 1.0  # once actions saturate, larger weights change nothing, and
 _TURN, _TURN_SHARE = (10, 20), 0.2  # generations between trials, and as a share of those so far
 _PATIENCE = 2  # turns without progress
 _PERFECT = 0.25  # of that share: a return so near its ceiling leaves nothing to search for
-_MOST_EPISODES = 2  # for each candidate
+_MOST_EPISODES = 2  # for each candidate, where luck decides among them
 
 
 class Course(NamedTuple):
@@ -58,6 +58,7 @@ class Climb:
         spent: Model steps so far.
         tried_at: The generation of the last trial.
         value: The best return in a trial, which was that of `law`.
+        scatter: The standard deviation of its returns there.
         perfect: Whether that law earns the highest reward ever seen at every step.
         stalls: Turns since that last grew, or the episodes did.
         gap: Between the best and the median candidate of the last generation, scaled to whole episodes.
@@ -73,6 +74,7 @@ class Climb:
     tried_at: int = 0
     law: StateLaw | None = None
     value: float = -np.inf
+    scatter: float = 0.0
     perfect: bool = False
     stalls: int = 0
     gap: float = np.inf
@@ -127,7 +129,8 @@ class Climb:
         climb, value = replace(self, spent=self.spent + spent), float(results.returns.mean())
         if value <= self.value:
             return climb
-        return replace(climb, law=law, value=value, perfect=course.is_perfect(value, results.peaks.max()))
+        perfect = course.is_perfect(value, results.peaks.max())
+        return replace(climb, law=law, value=value, scatter=float(results.returns.std()), perfect=perfect)
 
     def _paced(self, course: Course) -> "Climb":
         """With episodes more like the trial's if it has stalled, or finished if they cannot be."""
@@ -135,6 +138,6 @@ class Climb:
             return self
         if self.steps < (whole := relevant_steps(course.problem)):
             return replace(self, steps=min(2 * self.steps, whole), stalls=0)
-        if self.episodes < _MOST_EPISODES and self.gap >= course.margin(self.value):
+        if self.episodes < _MOST_EPISODES and min(self.gap, self.scatter) > course.margin(self.value):
             return replace(self, episodes=2 * self.episodes, wage=0.0, stalls=0)
         return replace(self, finished=True)

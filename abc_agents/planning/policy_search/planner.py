@@ -20,6 +20,7 @@ _TRIALS = 8  # episodes
 _FIRST_SHARES, _FEWEST_STEPS = (1 / 8, 1 / 2), 50  # of a whole episode, with which runs begin
 _HEAT_EPISODES, _HEAT_SHARE = 40, 1 / 16  # a run's first heat: times the root of the weights, and at most
 _HEAT_GROWTH = 3
+_NEAR = 5.0  # margins, within which two runs have found the same optimum
 _LOOKAHEAD_EPISODES, _LOOKAHEAD_SHARE = (
     (2, 1),
     0.25,
@@ -36,6 +37,7 @@ class Search(NamedTuple):
             compete among themselves, and so do those without, since standing still does well at first.
         heat: The model steps that each may take before half are dropped.
         value: The return of the best law so far. `earlier` is what it was when the round began.
+        runner_up: The second best run's return, when half were last dropped.
     """
 
     trials: Episodes
@@ -46,6 +48,7 @@ class Search(NamedTuple):
     law: StateLaw
     value: float
     earlier: float
+    runner_up: float = -np.inf
 
 
 @dataclass(frozen=True)
@@ -112,8 +115,8 @@ class PolicySearchPlanner(NeedsState):
                 search, spent = _after_turn(course, search, budget, rng)
                 budget -= spent
                 if search.climbs and all(climb.finished for climb in search.climbs):
-                    grew = search.value > search.earlier + course.margin(search.value)
-                    search = self._new_round(problem, family, search) if grew else search._replace(climbs=())
+                    again = _may_be_stuck(search, course.margin(search.value))
+                    search = self._new_round(problem, family, search) if again else search._replace(climbs=())
         return replace(search.law, search=search)
 
     def _new_round(self, problem: Problem, family: Family, search: Search) -> Search:
@@ -140,6 +143,11 @@ def _opened(
     return Search(trials, idle, wage, (), 0.0, law, value, value), spent
 
 
+def _may_be_stuck(search: Search, margin: float) -> bool:
+    """Whether the round found something new that no second run came near, so that luck had a part in it."""
+    return search.value > max(search.earlier + margin, search.runner_up + _NEAR * margin)
+
+
 def _after_turn(course: Course, search: Search, budget: int, rng: np.random.Generator) -> tuple[Search, int]:
     climbs = list(search.climbs)
     place = min(range(len(climbs)), key=lambda i: (climbs[i].finished, climbs[i].spent))
@@ -151,6 +159,7 @@ def _after_turn(course: Course, search: Search, budget: int, rng: np.random.Gene
         climbs = []
     if len(climbs) > 1 and all(each.finished or each.spent >= search.heat for each in climbs):
         half = len(climbs) // 2
-        climbs = [max(climbs[i::half], key=lambda each: (not each.finished, each.value)) for i in range(half)]
-        search = search._replace(heat=_HEAT_GROWTH * search.heat)
+        kept = [max(climbs[i::half], key=lambda each: (not each.finished, each.value)) for i in range(half)]
+        runner_up = sorted(each.value for each in climbs)[-2]
+        climbs, search = kept, search._replace(heat=_HEAT_GROWTH * search.heat, runner_up=runner_up)
     return search._replace(climbs=tuple(climbs)), climb.spent - before.spent
