@@ -16,9 +16,11 @@ PROGRESS = 0.01
 """The share of what is at stake by which a return must grow, to count as growing."""
 
 _FIRST_SPREAD = 0.4  # of the first candidates' actions, in halves of their range
-_TURN, _TURN_SHARE = (10, 30), 0.2  # generations between trials, and as a share of those so far
+_LARGEST_STEP = 1.0  # once actions saturate, larger weights change nothing, and the step would grow for ever
+_TURN, _TURN_SHARE = (10, 20), 0.2  # generations between trials, and as a share of those so far
 _PATIENCE = 2  # turns without progress
-_MOST_EPISODES = 2  # for each candidate
+_PERFECT = 0.25  # of that share: a return so near its ceiling leaves nothing to search for
+_MOST_EPISODES = 2  # for each candidate, where luck decides among them
 
 
 class Course(NamedTuple):
@@ -40,6 +42,11 @@ class Course(NamedTuple):
         """The least difference from this return that matters."""
         return PROGRESS * min(abs(value), max(value - self.idle, 0.0))
 
+    def is_perfect(self, value: float, peak: float) -> bool:
+        """Whether a return is all that its own best reward, or the survey's, would give at every step."""
+        peak, steps = max(peak, self.problem.survey.reward_range[1]), np.arange(relevant_steps(self.problem))
+        return peak > 0 and peak * (self.problem.gamma**steps).sum() - value < _PERFECT * self.margin(value)
+
 
 @dataclass(frozen=True, eq=False)
 class Climb:
@@ -51,6 +58,8 @@ class Climb:
         spent: Model steps so far.
         tried_at: The generation of the last trial.
         value: The best return in a trial, which was that of `law`.
+        scatter: The standard deviation of its returns there.
+        perfect: Whether that law earns the highest reward ever seen at every step.
         stalls: Turns since that last grew, or the episodes did.
         gap: Between the best and the median candidate of the last generation, scaled to whole episodes.
     """
@@ -65,6 +74,8 @@ class Climb:
     tried_at: int = 0
     law: StateLaw | None = None
     value: float = -np.inf
+    scatter: float = 0.0
+    perfect: bool = False
     stalls: int = 0
     gap: float = np.inf
     finished: bool = False
@@ -80,6 +91,8 @@ class Climb:
         climb, due = self, self.tried_at + int(np.clip(_TURN_SHARE * self.tried_at, *_TURN))
         while climb.generation < due and climb.spent - self.spent < budget:
             climb = climb._bred(course, rng)
+            if climb.gap < course.margin(climb.value):  # more of the same would gain nothing
+                due = climb.generation
         climb = climb._tried(course)
         if climb.value > self.value + course.margin(climb.value):
             climb = replace(climb, stalls=-1)
@@ -103,7 +116,7 @@ class Climb:
         sums, squares = (part[kept].sum(axis=(0, 1)) for part in (results.sums, results.squares))
         return replace(
             self,
-            evolution=evolution,
+            evolution=replace(evolution, step=min(evolution.step, _LARGEST_STEP)),
             moments=self.moments.including(results.lengths[kept].sum(), sums, squares),
             spent=self.spent + spent,
             generation=self.generation + 1,
@@ -114,7 +127,10 @@ class Climb:
         law = course.family.laws(self.evolution.mean[:, None], self.moments)
         results, spent = play_laws(course.problem, law, course.trials, relevant_steps(course.problem))
         climb, value = replace(self, spent=self.spent + spent), float(results.returns.mean())
-        return replace(climb, law=law, value=value) if value > self.value else climb
+        if value <= self.value:
+            return climb
+        perfect = course.is_perfect(value, results.peaks.max())
+        return replace(climb, law=law, value=value, scatter=float(results.returns.std()), perfect=perfect)
 
     def _paced(self, course: Course) -> "Climb":
         """With episodes more like the trial's if it has stalled, or finished if they cannot be."""
@@ -122,6 +138,6 @@ class Climb:
             return self
         if self.steps < (whole := relevant_steps(course.problem)):
             return replace(self, steps=min(2 * self.steps, whole), stalls=0)
-        if self.episodes < _MOST_EPISODES and self.gap > course.margin(self.value):
+        if self.episodes < _MOST_EPISODES and min(self.gap, self.scatter) > course.margin(self.value):
             return replace(self, episodes=2 * self.episodes, wage=0.0, stalls=0)
         return replace(self, finished=True)
