@@ -30,6 +30,7 @@ class Plan(NamedTuple):
         tolerance: How far a state may stray before then, in typical scales.
         gains: Corrections to the action per unit of straying, shape (steps, action size, state size).
         aimless: Whether it only passes the time, so that it suits any state as well as its own.
+        risk: How much less it earns across the draws and the noise than along its own states.
     """
 
     states: np.ndarray
@@ -39,6 +40,7 @@ class Plan(NamedTuple):
     tolerance: float = 1e-3
     gains: np.ndarray | None = None
     aimless: bool = False
+    risk: float = 0.0
 
     def value(self, gamma: float) -> float:
         """The expected return."""

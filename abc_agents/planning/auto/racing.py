@@ -126,7 +126,9 @@ class Race:
             )
             room = entry.next >= self._least and entry.next < _GROWTH * entry.cost.plan
             if room and (
-                lost or entry.spent < entry.patience or (growing and entry.score + _HOPE * abs(entry.gain) >= best)
+                lost
+                or entry.spent < entry.patience
+                or (growing and entry.score + _HOPE * abs(entry.gain) >= best)
             ):
                 kept.append(entry)
         half = kept[: -(-len(kept) // 2)]

@@ -22,7 +22,9 @@ _PROGRESS, _NEGLIGIBLE = 1e-4, 0.02  # of the rewards' variation, and of half th
 _ENTRIES, _FEWEST_STEPS = 1600, 32  # of states and actions in a path, which keeps a large system's short
 _RENEWALS = 3  # how often a path is updated within its length
 _AT_REST, _FEWEST_AT_REST = 1e-4, 5  # the most that a path moves then, in typical scales, over so many steps
-_CONSTANTS, _CASES = 12, 8
+_CONSTANTS, _CASES = 12, 24
+_CAUTION = 2.0  # times the noise, or a path would be fitted to the very edge of what those few cases allow
+_RISKY = 0.25  # of a path's rewards
 _TOLERANCE = 0.15  # in typical scales, within which its gains serve
 
 
@@ -52,7 +54,7 @@ class PathOptimiser:
         calm = draws.shape[1] == 1  # otherwise the path itself comes first, and the cases follow
         self._cases = Scenarios(
             self.params if calm else np.hstack([self.params, draws]),
-            None if noise is None else np.pad(noise, ((0, 0), (0, 0), (1, 0))),
+            None if noise is None else np.pad(_CAUTION * noise, ((0, 0), (0, 0), (1, 0))),
         )
 
     def _regulate(
@@ -79,13 +81,16 @@ class PathOptimiser:
         return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], middle)
 
     def first_guesses(self, state: np.ndarray, rng: np.random.Generator) -> list[Plan]:
-        """`hold`, and the best constant action if that beats it, as in a dead zone, which has no slope."""
-        problem, held = self.problem, self.hold(state)
+        """`hold`, and `steady` if that beats it, as in a dead zone, which has no slope."""
+        held, steady = self.hold(state), self.steady(state, rng)
+        return [held, steady] if steady.value(self.problem.gamma) > held.value(self.problem.gamma) else [held]
+
+    def steady(self, state: np.ndarray, rng: np.random.Generator) -> Plan:
+        """The path of the best of some constant actions."""
+        problem = self.problem
         constants = np.tile(random_actions(problem.model.action_space, _CONSTANTS, rng), (self.steps, 1, 1))
         returns = mean_returns(problem, Scenarios(self.params, None), state, constants)
-        if returns.max() <= held.value(problem.gamma):
-            return [held]
-        return [held, trace(problem, self.params, state, constants[:, :, returns.argmax()], self.steps)]
+        return trace(problem, self.params, state, constants[:, :, returns.argmax()], self.steps)
 
     def hold(self, state: np.ndarray) -> Plan:
         """A first path. It is found with feedback, since an unstable system leaves any fixed sequence."""
@@ -116,6 +121,10 @@ class PathOptimiser:
             earlier.states[last], actions[last], self.steps - last, _GUESS_DAMPING
         )
         return self._play(state, earlier.states[times], actions, changes, gains)
+
+    def is_risky(self, plan: Plan) -> bool:
+        """Whether it earns much less across the draws and the noise than along its own states."""
+        return plan.risk > _RISKY * max(np.abs(plan.rewards).sum(), self.problem.survey.reward_scale)
 
     def improve(self, plan: Plan, iterations: int) -> Plan:
         """A path from the same state that earns at least as much."""
@@ -170,5 +179,6 @@ class PathOptimiser:
         share = int((problem.gamma ** np.arange(self.steps) @ expected).argmax())
         steps = 1 + int((~over[:-1, (best := share * count)]).sum())
         expected[steps - 1] = expected[steps - 1 :].sum(axis=0)  # some cases may go on for longer
+        risk = rewards[:, best].sum() - expected[:steps, share].sum()
         path = visited[: steps + 1, :, best], wanted[:steps, :, best], expected[:steps, share]
-        return Plan(*path, min(steps, self._renewal), _TOLERANCE, gains[:steps])
+        return Plan(*path, min(steps, self._renewal), _TOLERANCE, gains[:steps], risk=risk)

@@ -151,7 +151,12 @@ def _solve(
             return resumed
         guesses.append(resumed)
     guesses += [*paths.first_guesses(state, rng), *(explore(state, None, rng) for explore in explorers)]
-    return _best_improved(paths, guesses, iterations)
+    plan = _best_improved(paths, guesses, iterations)
+    if not paths.is_risky(plan):
+        return plan
+    # No slope leads away from a risk, so the optimum is approached from the safe side too.
+    careful = paths.improve(paths.steady(state, rng), iterations)
+    return max(plan, careful, key=lambda each: each.value(paths.problem.gamma))
 
 
 def _disappoints(problem: Problem, plan: Plan, earlier: Plan) -> bool:
