@@ -9,7 +9,8 @@ from gymnasium import spaces
 
 from abc_agents.core import Contender, Cost, Planner, Policy
 from abc_agents.planning.appraisal import Appraisal, Arena, Played, appraise
-from abc_agents.planning.auto.racing import Entry, Race
+from abc_agents.planning.auto.entries import Entry, Terms
+from abc_agents.planning.auto.racing import winner
 from abc_agents.planning.cross_entropy import FeedbackPlanner
 from abc_agents.planning.dual_mode import settle
 from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
@@ -84,12 +85,12 @@ class AutoPlanner:
         if not problem.model.rewindable:
             return Choice(self.plan(problem, params, rng))
         params, least = distinct_draws(problem, params), rough_budget(problem.model)
-        arena, winner = _race(problem, params, rng, least, max(problem.steps_in(seconds), least))
-        policy, played = winner.policy, winner.played
+        arena, best = _race(problem, params, rng, least, max(problem.steps_in(seconds), least))
+        policy, played = best.policy, best.played
         if isinstance(policy, GridPolicy) and isinstance(problem.model.action_space, spaces.Box):
             policy, played = settle(arena, params, policy, played)
-        steps = min(winner.cost.action, winner.budget / PERIOD)
-        return Choice(policy, appraise(arena, policy, winner.name, steps, played))
+        steps = min(best.cost.action, best.budget / PERIOD)
+        return Choice(policy, appraise(arena, policy, best.name, steps, played))
 
 
 def _methods(problem: Problem, params: np.ndarray) -> dict[str, Contender]:
@@ -126,10 +127,10 @@ def _race(
     if not model.compiled and (cost := PolicySearchPlanner().cost(problem)):
         episodes = _SEARCH_EPISODES * np.sqrt((model.state_size + 1) * size(model.action_space))
         entries.append(Entry("policy", PolicySearchPlanner(), cost, int(episodes * arena.steps)))
-    race = Race(arena, params, int(rng.integers(2**32)), least, most, stride)
+    terms = Terms(arena, params, payoffs(problem, params), int(rng.integers(2**32)), least, most, stride)
     played = Played(arena.idling, arena.episodes, arena.steps)
-    return arena, race.winner(
-        entries, Entry("doing nothing", _GLANCE, Cost(0), policy=arena.idle, played=played)
+    return arena, winner(
+        terms, entries, Entry("doing nothing", _GLANCE, Cost(0), policy=arena.idle, played=played)
     )
 
 
