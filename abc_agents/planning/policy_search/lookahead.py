@@ -19,7 +19,7 @@ from abc_agents.simulation.progress import count_steps, expecting, uncounted
 from abc_agents.simulation.rollout import play
 from abc_envs.spaces import action_bounds
 
-ACTION_SECONDS = 0.04
+ACTION_SECONDS = 0.038
 """The nominal time for an action, which leaves a margin below 50 ms."""
 
 _HORIZON, _ROUNDS = 16, 2  # a shorter look trades balance for speed

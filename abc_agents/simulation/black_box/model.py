@@ -31,9 +31,6 @@ from abc_envs.mujoco_faults import SILENCE
 from abc_envs.prior import Prior
 from abc_envs.spaces import check_action_space
 
-# Nominal seconds for a MuJoCo particle's step, beside the physics.
-_BATCHED_SECONDS, _ENV_SECONDS = 3e-6, 5e-5
-
 
 class SimulatorWarning(UserWarning):
     """An env used as a simulator is not quite what it seemed."""
@@ -166,12 +163,11 @@ class BlackBox:
 
 
 def _step_cost(env: Any, batched: bool) -> float:
-    """Worked out from the model's size and never timed, since budgets and so results depend on it."""
     if not is_mujoco(env):
         return PYTHON_STEP_COST
-    from abc_agents.simulation.black_box.mujoco_batch import physics_seconds
+    from abc_agents.simulation.black_box.mujoco_batch import step_seconds
 
-    return physics_seconds(env.unwrapped) + (_BATCHED_SECONDS if batched else _ENV_SECONDS)
+    return step_seconds(env.unwrapped, batched)
 
 
 def _warn(message: str) -> None:

@@ -18,16 +18,20 @@ _PHYSICS, _CONTROLS = mujoco.mjtState.mjSTATE_FULLPHYSICS, int(mujoco.mjtState.m
 _START = 1.0  # the time at which each step begins; not zero, so that a reset shows
 _WORTH_THREADS = 2e-3  # nominal seconds of physics in one call
 _DYNAMICS_SECONDS, _FREEDOM_SECONDS = 1.2e-6, 4.5e-7  # nominal: a pass of the dynamics, and each of its dofs
+_BATCHED_SECONDS, _DERIVED_SECONDS, _ENV_SECONDS = 3e-6, 1e-5, 5e-5  # beside the physics, by the way taken
 _RUNGE_KUTTA_PASSES = 4
 _SETTING_TYPES = bool, int, float, str, tuple, list, np.generic
 _KEPT_BATCHES = 64
 
 
-def physics_seconds(env: Any) -> float:
-    """The nominal time that MuJoCo takes for one of the env's steps."""
+def step_seconds(env: Any, batched: bool) -> float:
+    """The nominal time for a particle's step. It is never timed, since budgets and results depend on it."""
     runge_kutta = env.model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
     passes = env.frame_skip * (_RUNGE_KUTTA_PASSES if runge_kutta else 1)
-    return passes * (_DYNAMICS_SECONDS + _FREEDOM_SECONDS * env.model.nv)
+    physics = passes * (_DYNAMICS_SECONDS + _FREEDOM_SECONDS * env.model.nv)
+    if not (batched and (rules := rules_for(env))):
+        return physics + _ENV_SECONDS
+    return physics + (_DERIVED_SECONDS if rules.derived else _BATCHED_SECONDS)
 
 
 def batch_for(env: Any, token: str) -> "MujocoBatch | None":
@@ -67,7 +71,7 @@ class MujocoBatch:
     def __init__(self, env: Any) -> None:
         rules = rules_for(env)
         assert rules
-        self._env, self._seconds = env, physics_seconds(env)
+        self._env, self._seconds = env, step_seconds(env, True)
         self._rules: Rules = rules
         model = env.model
         self._ends = model.nq, model.nq + model.nv, model.nq + model.nv + model.na
