@@ -48,7 +48,8 @@ def score_inference(system: System, **settings: Any) -> Score:
 def score_returns(system: System, planners: Sequence[str] = PLANNERS) -> Score:
     """Play the real system with each planner, from the same logs, starts and noise.
 
-    The ratio is the default's cost over the best named planner's. The operator is who made the logs.
+    The ratio is the default's cost over the best named planner's. The shortfall is their difference, as a share
+    of that planner's gain on doing nothing. The operator is who made the logs.
     """
     env_id = f"yardstick/{system.name}-{system.seed}-v0"
     if env_id not in gym.registry:  # the step limit tells the planners their horizon
@@ -71,8 +72,10 @@ def score_returns(system: System, planners: Sequence[str] = PLANNERS) -> Score:
         except ValueError as error:  # how a planner says that it does not suit a system
             refused[planner] = str(error)
     winner = max(named, key=named.__getitem__)
+    idle = mean_return(lambda _: lambda reading: _nothing(system.problem.simulator.action_space))
     return {
         "ratio": default / named[winner],
+        "shortfall": (named[winner] - default) / max(named[winner] - idle, 1e-12),
         "default": default,
         "winner": winner,
         "named": named,
@@ -80,6 +83,10 @@ def score_returns(system: System, planners: Sequence[str] = PLANNERS) -> Score:
         "operator": mean_return(system.plant.operator),
         "seconds": seconds,
     }
+
+
+def _nothing(space: Any) -> Any:
+    return int(space.start) if isinstance(space, gym.spaces.Discrete) else np.clip(0.0, space.low, space.high)
 
 
 def _policy(agent: ABCThompson) -> Policy:
@@ -106,6 +113,10 @@ def summarise(part: str, scores: Sequence[Score]) -> dict[str, Any]:
 
     if part == "returns":
         row |= {"Median cost ratio": over(np.median, "ratio"), "Worst": over(np.max, "ratio")}
+        row |= {
+            "Median shortfall, %": over(np.median, "shortfall", 100),
+            "Largest": over(np.max, "shortfall", 100),
+        }
         row["Best named"] = Counter(score["winner"] for score in done).most_common(1)[0][0]
     else:
         if part == "right":
