@@ -142,13 +142,15 @@ class Inquiry:
             (np.abs(errors) > OUTLIER * deviations).any() or search.promise(peaks[0]) > GAIN
         ):
             return account
-        gaining = search.promise(peaks[0]) > GAIN
-        with suppress(OutOfBudgetError):
+        try:
             for _ in range(_PERSISTENCE):
                 before, peaks = peaks[0], scan(harder, harder.climb(search.restarts(peaks), _GLANCE) or peaks)
-                if not (gaining := peaks[0].objective <= before.objective - GAIN):
+                if peaks[0].objective > before.objective - GAIN:
                     break
-        self.unfinished |= gaining
+            else:
+                self.unfinished = True
+        except OutOfBudgetError:
+            self.unfinished |= search.promise(peaks[0]) > GAIN
         self.effort.steps_left -= allowed - harder.effort.steps_left
         return (
             account._replace(peaks=peaks)

@@ -1,12 +1,12 @@
 """What a plan is worth in the simulator beside doing nothing, and what the user should know of it."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.core import Policy
+from abc_agents.core import Policy, Reads
 from abc_agents.planning.evaluation import Trial, relevant_steps, trial
 from abc_agents.planning.scenarios import TRIALS, start_states
 from abc_agents.simulation.budgets import affordable
@@ -35,6 +35,12 @@ class Constant(Law):
         return self.action.repeat(inputs.shape[1], axis=1)
 
 
+class _BlindConstant(Constant):
+    """For a model that shows no states."""
+
+    reads: ClassVar[Reads] = "observations"
+
+
 class Arena:
     """The episodes in which policies are compared. Each has a start, a draw and noise of its own.
 
@@ -56,7 +62,8 @@ class Arena:
         )
         low, high = action_bounds(space := problem.model.action_space)
         stills = [low, (low + high) // 2] if isinstance(space, spaces.Discrete) else [np.clip(0.0, low, high)]
-        tried = [(self.play(policy), policy) for policy in map(Constant, np.unique(stills, axis=0))]
+        kind = Constant if problem.model.rewindable else _BlindConstant
+        tried = [(self.play(policy), policy) for policy in map(kind, np.unique(stills, axis=0))]
         self.idling, self.idle = max(tried, key=lambda each: each[0].returns.mean())
 
     def play(

@@ -32,7 +32,7 @@ def limited(env):
 def test_gymnasiums_pendulum_is_identified_and_planning_leaves_the_real_env_alone():
     simulator = pendulum()
     env, truth = hidden(simulator, 4)
-    agent = ABCThompson(simulator=simulator, seed=0).learn(env, 40)
+    agent = ABCThompson(simulator=simulator, planner="shooting", seed=0).learn(env, 40)
     draws = agent.posterior.sample(50)
     assert draws["g"] / draws["l"] == pytest.approx(truth["g"] / truth["l"], rel=0.01)
     assert draws["m"] * draws["l"] ** 2 == pytest.approx(truth["m"] * truth["l"] ** 2, rel=0.01)

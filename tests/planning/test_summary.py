@@ -60,7 +60,7 @@ def test_a_plan_that_gains_nothing_says_so():
 @pytest.mark.parametrize(("start", "stuck"), [(2.0, True), (2.0, False), (6.0, False)])
 def test_real_returns_far_below_the_simulated_are_told_unless_the_start_was_harder(start, stuck):
     simulator = system(drifting, lambda p, noise: (2.0,), 1, PUSH, prior={"gain": 1.0})
-    agent, place = ABCThompson(simulator=simulator, seed=0), (start,)
+    agent, place = ABCThompson(simulator=simulator, planner="lqr", seed=0), (start,)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for time in range(40):
