@@ -21,10 +21,8 @@ _FIRST_SHARES, _FEWEST_STEPS = (1 / 8, 1 / 2), 50  # of a whole episode, with wh
 _HEAT_EPISODES, _HEAT_SHARE = 40, 1 / 16  # a run's first heat: times the root of the weights, and at most
 _HEAT_GROWTH = 3
 _NEAR = 5.0  # margins, within which two runs have found the same optimum
-_LOOKAHEAD_EPISODES, _LOOKAHEAD_SHARE = (
-    (2, 1),
-    0.25,
-)  # in which it is tried, if that share of a plan pays for them
+_LOOKAHEAD_EPISODES = 2, 1  # in which lookahead is tried: the first that its share of a plan pays for
+_LOOKAHEAD_SHARE = 0.25
 _LONG_SECONDS = 10.0  # nominal; less does not repay starting workers
 
 
