@@ -98,7 +98,7 @@ def test_a_joint_and_a_link_are_identified_from_a_noisy_log(arm, truth, written)
         ({"reward": lambda data, action: data.site("tip").xpos[2]}, False),
         ({"reward": lambda data, action: -np.sum(action**2)}, False),  # which would add up a whole batch
         ({"reward": lambda data, action: 1.0 if data.qpos[0] > 0 else 0.0}, False),
-        ({"reward": lambda data, action: math.sqrt(4 - data.qpos[0])}, False),  # which fails far away
+        ({"reward": lambda data, action: math.sqrt(8 - data.qpos[0])}, False),  # which fails far away
         ({"reward": level, "terminated": lambda data: np.any(np.abs(data.qvel) > 60)}, False),
     ],
 )
