@@ -105,7 +105,7 @@ class PolicySearchPlanner(NeedsState):
         long = budget >= problem.steps_in(_LONG_SECONDS) and not model.compiled
         jobs = jobs_for_long_work(getattr(model, "n_jobs", None)) if long else 1
         with expecting(budget):
-            if (search := earlier and earlier.search) is None:
+            if (search := earlier.search if earlier else None) is None:
                 search, spent = _opened(problem, params, family, earlier, rng)
                 search, budget = self._new_round(problem, family, search), max(budget - spent, 1)
             course = Course(problem, params, family, search.trials, search.idle, jobs)
