@@ -10,6 +10,7 @@ from abc_agents.inference.history import Episode
 from abc_agents.inference.particles import Particles
 from abc_agents.planning import name_of
 from abc_agents.planning.appraisal import Appraisal, Arena, PlanWarning, appraise
+from abc_agents.planning.policy_search.lookahead import Lookahead, resumed
 from abc_agents.planning.serving import choose, served
 from abc_agents.simulation.comparison import alike
 from abc_agents.simulation.controller import Controller
@@ -92,10 +93,9 @@ class Deployment:
     def _appraise(self, problem: Problem, policy: Policy, starts: np.ndarray | None) -> Appraisal:
         arena = Arena(problem, self.plans["best"][0], np.random.default_rng(self.seed), starts)
         cost = self.planner.cost(problem) if hasattr(self.planner, "cost") else None
+        steps = 0 if policy.frozen else getattr(policy, "action_steps", cost.action if cost else np.nan)
         with showing_progress("Trying the plan"):
-            return appraise(
-                arena, policy, name_of(self.planner), 0 if policy.frozen else cost.action if cost else np.nan
-            )
+            return appraise(arena, policy, name_of(self.planner), steps)
 
     def _controller(self, kind: str) -> Controller:
         if kind not in self._controllers:
@@ -106,7 +106,9 @@ class Deployment:
                         self.planner, self.problem, params, np.random.default_rng(self.seed)
                     )
                 self.appraisal = appraisal if kind == "best" and appraisal else self.appraisal
-            self.plans[kind], self._policies[kind] = (params, policy if policy.frozen else None), policy
+            policy = policy.law if isinstance(policy, Lookahead) else policy  # that is all there is to save
+            self.plans[kind] = params, policy if policy.frozen else None
+            self._policies[kind] = policy = resumed(with_held_inputs(self.problem), params, policy)
             policy = served(self.planner, self.problem, params, policy)
             problem = self.problem.read_by(self.particles.gauges)
             noise = self.particles.sensor_noise, self.particles.state_noise

@@ -40,6 +40,8 @@ def served(
         rng = np.random.default_rng(0)
         if isinstance(planner, AutoPlanner):
             return planner.choose(other, params, rng, _REPLAN_SECONDS if budget is None else 0.0).policy
+        if budget is None and hasattr(planner, "refine"):  # such a method takes minutes if it may
+            return planner.plan(other, params, rng, other.steps_in(_REPLAN_SECONDS))
         return planner.plan(other, params, rng, budget)
 
     if policy.frozen and policy.reads == "states":

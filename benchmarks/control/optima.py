@@ -144,7 +144,12 @@ def main() -> None:
     results = {}
     for name, (make, count) in kinds.items():
         shares = [100 * excess(make(seed), seed) for seed in range(first, first + count)]
-        results[name] = {"systems": count, "median %": np.median(shares), "worst %": max(shares)}
+        results[name] = {
+            "systems": count,
+            "median %": np.median(shares),
+            "worst %": max(shares),
+            "each": shares,
+        }
     report("control_optima" + "_development" * (not first), results)
 
 

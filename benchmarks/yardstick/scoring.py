@@ -48,8 +48,8 @@ def score_inference(system: System, **settings: Any) -> Score:
 def score_returns(system: System, planners: Sequence[str] = PLANNERS) -> Score:
     """Play the real system with each planner, from the same logs, starts and noise.
 
-    The ratio is the default's cost over the best named planner's. The shortfall is their difference, as a share
-    of that planner's gain on doing nothing. The operator is who made the logs.
+    The ratio is the default's cost over the best named planner's. The shortfall is their difference, as a
+    share of that planner's gain on doing nothing. The operator is who made the logs.
     """
     env_id = f"yardstick/{system.name}-{system.seed}-v0"
     if env_id not in gym.registry:  # the step limit tells the planners their horizon

@@ -19,7 +19,7 @@ _HEAT_SECONDS, _FINAL_SECONDS = 0.02, 3.0  # nominal, for each `PERIOD`
 _HEAT_LIMIT, _ROUND_LIMIT = 0.3, 8.0  # nominal seconds for each, in a heat and a round of the final
 _HARD, _USUAL = 0.1, 0.5  # the heats, as quantiles of the holder's returns
 _LEVEL, _HOPELESS = 0.02, 0.9  # of what is at stake: what an episode can tell, and what rules one out
-_FINALS, _SURE = (4, 12), 2.0  # episodes, and standard errors
+_FINALS = 4, 12  # episodes
 _WINDOW = 100, 250  # strides, in which challengers are judged unless an ending is at stake
 
 
@@ -62,7 +62,7 @@ def challenge(terms: Terms, holder: Entry, challengers: list[Entry]) -> Entry:
 
 
 def final(terms: Terms, holder: Entry, going: list[Entry], budget: int, steps: int) -> Entry:
-    """Episodes are added until each rival of the leader is clearly behind it, or clearly level."""
+    """A challenger has to lead the holder by more than a standard error."""
     if not going:
         return holder
     each = steps * min(max(entry.cost.action for entry in going), budget / PERIOD)
@@ -73,13 +73,12 @@ def final(terms: Terms, holder: Entry, going: list[Entry], budget: int, steps: i
         returns, idle = _round(terms, holder, going, budget, episodes, steps)
         totals = np.c_[totals, returns]
         means = totals.mean(axis=1)
-        gaps = totals[means.argmax()] - totals
-        doubts = _SURE * gaps.std(axis=1) / np.sqrt(max(totals.shape[1] - 1, 1))
-        clear = (gaps.mean(axis=1) >= doubts) | (doubts < 2 * TIE * stake(means.max(), idle))
-        # If the holder leads, there is no reason to pay more for an action.
-        if affordable < _FINALS[-1] or means.argmax() == 0 or clear.all():
+        behind = (means.max() - means) / (stake(means.max(), idle) + 1e-300)
+        # If the holder leads, nothing speaks for costlier actions. A small lead may hide rare failures.
+        if affordable < _FINALS[-1] or means.argmax() == 0 or (behind < NEAR).sum() == 1:
             break
-    return first_of_the_best([holder, *going], means, idle)
+    errors = (totals - totals[0]).std(axis=1) / np.sqrt(max(totals.shape[1] - 1, 1))
+    return first_of_the_best([holder, *going], means - errors, idle)
 
 
 def _window(terms: Terms, budget: int) -> int:

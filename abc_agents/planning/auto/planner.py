@@ -16,6 +16,8 @@ from abc_agents.planning.dual_mode import settle
 from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
 from abc_agents.planning.pace import Striding, at_own_pace, in_strides
 from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.policy_search.laws import StateLaw
+from abc_agents.planning.policy_search.lookahead import Lookahead, look_ahead, trial_steps
 from abc_agents.planning.policy_search.planner import PolicySearchPlanner
 from abc_agents.planning.sb3 import SB3Planner
 from abc_agents.planning.search import SearchPlanner
@@ -38,6 +40,7 @@ _FINEST_GRID = 160_000
 _SEARCH_EPISODES = (
     500  # times the root of its weights, in which a policy search may still be finding its feet
 )
+_LOOKAHEAD_EPISODES = 2
 _SMALL = 12  # state variables and action entries, beyond which a search finds little that derivatives miss
 _NEAR_MEDIAN = 0.3, 0.7  # but not at it, where a symmetric prior may leave nothing to do
 _PPO_STEPS, _PPO_ENVS, _PPO_GAMMA = 500_000, 8, 0.995
@@ -90,7 +93,12 @@ class AutoPlanner:
         if isinstance(policy, GridPolicy) and isinstance(problem.model.action_space, spaces.Box):
             policy, played = settle(arena, params, policy, played)
         steps = min(best.cost.action, best.budget / PERIOD)
-        return Choice(policy, appraise(arena, policy, best.name, steps, played))
+        name = best.name
+        if isinstance(policy, StateLaw):
+            trials = min(trial_steps(arena.problem, _LOOKAHEAD_EPISODES), problem.steps_in(seconds))
+            if isinstance(policy := look_ahead(arena.problem, params, policy, rng, trials), Lookahead):
+                name, steps = f"{name} with lookahead, which adds to the return below", policy.action_steps
+        return Choice(policy, appraise(arena, policy, name, steps, played))
 
 
 def _methods(problem: Problem, params: np.ndarray) -> dict[str, Contender]:
