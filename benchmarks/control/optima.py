@@ -144,12 +144,7 @@ def main() -> None:
     results = {}
     for name, (make, count) in kinds.items():
         shares = [100 * excess(make(seed), seed) for seed in range(first, first + count)]
-        results[name] = {
-            "systems": count,
-            "median %": np.median(shares),
-            "worst %": max(shares),
-            "each": shares,
-        }
+        results[name] = {"systems": count, "median %": np.median(shares), "worst %": max(shares)}
     report("control_optima" + "_development" * (not first), results)
 
 

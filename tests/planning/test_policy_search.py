@@ -199,3 +199,19 @@ def test_mistakes_are_named():
         PolicySearchPlanner().check(problem)
     with pytest.raises(ValueError, match="`minutes` must be a positive"):
         PolicySearchPlanner(minutes=0)
+
+
+def test_an_agent_that_looks_ahead_is_saved_with_its_law(tmp_path, monkeypatch):
+    def searched(self, problem, params, rng, budget=None):
+        return Lookahead(
+            problem, params, replace(self._searched(problem, params, None, rng, 20_000), samples=8)
+        )
+
+    monkeypatch.setattr(PolicySearchPlanner, "plan", searched)
+    agent = ABCThompson(simulator="Pendulum-v1", planner="policy", seed=0)
+    action = agent.predict([0.6, 0.8, 0.1], deterministic=True)[0]
+    agent.save(tmp_path / "agent")
+    monkeypatch.setattr(PolicySearchPlanner, "plan", None)
+    loaded = ABCThompson.load(tmp_path / "agent")
+    assert loaded.predict([0.6, 0.8, 0.1], deterministic=True)[0] == action
+    assert "no simulated steps" not in loaded.summary()
