@@ -7,9 +7,9 @@ from abc_agents.planning.auto.entries import GROWTH, TIE, Entry, Terms, is_lost,
 from abc_agents.simulation.progress import expecting
 
 COSTLY = 1.0
-"""The nominal seconds from which a round has to promise more, and waits for the challengers' turn."""
+"""The nominal seconds from which a round waits for the challengers' turn."""
 
-_COSTLY_PROGRESS = 0.03  # of what is at stake
+_CHEAP, _PROGRESS = 0.1, 0.03  # a round of more nominal seconds needs a change of this share of the stake
 _HOPE = 2.0  # times its last gain, by which a method may trail and still go on
 _PATIENCE = 3.0  # nominal seconds, up to which budgets grow while nothing beats doing nothing
 
@@ -54,7 +54,7 @@ def _deserves_more(terms: Terms, entry: Entry, best: float) -> bool:
     if entry.spent < entry.patience or (is_lost(best, terms.idle) and entry.next < terms.steps_in(_PATIENCE)):
         return True
     change = abs(entry.gain)  # a return that fell has not settled either
-    progress = TIE if entry.next < terms.steps_in(COSTLY) else _COSTLY_PROGRESS
+    progress = TIE if entry.next < terms.steps_in(_CHEAP) else _PROGRESS
     return change > progress * stake(entry.score, terms.idle) and entry.score + _HOPE * change >= best
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from abc_agents.planning.auto.challenge import challenge, final
-from abc_agents.planning.auto.entries import GROWTH, NEAR, Entry, Terms, first_of_the_best
+from abc_agents.planning.auto.entries import GROWTH, NEAR, Entry, Terms, first_of_the_best, is_lost
 from abc_agents.planning.auto.halving import COSTLY, grow, is_unbeatable
 
 
@@ -21,6 +21,8 @@ def winner(terms: Terms, entries: list[Entry], idle: Entry) -> Entry:
     going = grow(terms, quick, limit=max(terms.steps_in(COSTLY), terms.least))
     if is_unbeatable(terms, holder := best_law()):
         return holder
+    if terms.most <= terms.least and not (is_lost(holder.score, terms.idle) or _has_room(terms, holder)):
+        return holder  # for a rough plan, that will do
     challenged = holder.policy
     leader = challenge(terms, holder, [entry for entry in entries if entry.cost.action])
 
