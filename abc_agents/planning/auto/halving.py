@@ -67,7 +67,8 @@ def _advance(terms: Terms, entry: Entry) -> None:
             entry.latest = entry.method.plan(arena.problem, terms.params, rng, budget)
     played = Played(arena.play(entry.latest), arena.episodes, arena.steps)
     entry.gain = played.trial.returns.mean() - (entry.score if entry.policy else terms.idle)
-    if entry.gain >= 0 or not entry.policy:
+    # In a tie, the plan with the larger budget is the likelier to hold in episodes that were not tried.
+    if not entry.policy or entry.gain >= -TIE * stake(entry.score, terms.idle):
         entry.policy, entry.played, entry.budget = entry.latest, played, budget
     entry.spent += budget
     entry.next = min(GROWTH * budget, terms.most - entry.spent)

@@ -38,7 +38,7 @@ def winner(terms: Terms, entries: list[Entry], idle: Entry) -> Entry:
 
 def _has_room(terms: Terms, entry: Entry) -> bool:
     """Whether the best reward seen, if every step paid it, would add much to this one's gain."""
-    if terms.payoffs.flat:
+    if terms.payoffs.flat or terms.payoffs.winnable:
         return terms.payoffs.survival
     rewards, steps = entry.played.trial.rewards, entry.played.steps
     discounts = terms.arena.problem.gamma ** np.arange(steps)
