@@ -2,15 +2,19 @@
 
 import math
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
 
 from abc_agents import ABCThompson, Simulator
+from abc_agents.cli import episode_return
 from abc_agents.planning import PLANNERS, AutoPlanner
+from abc_agents.planning.discretisation import state_box
 from abc_agents.planning.evaluation import trial
 from abc_agents.planning.pace import in_strides, settling_time
 from abc_agents.planning.scenarios import start_states
+from abc_envs.mujoco_physics import mujoco_simulator
 from abc_envs.scalar import clip, uniform
 from benchmarks.control import optima
 from tests.planning.plants import median, play, problem_of
@@ -172,3 +176,16 @@ def test_a_fast_pendulum_is_not_left_leaning_on_its_motor():
 )
 def test_known_optima_are_reached(case):
     assert optima.excess(case, 0) < 0.03
+
+
+def test_lspi_needs_no_box_to_balance_the_papers_pendulum():
+    problem = bundled("abc_envs/Pendulum-v0", 0.99)
+    truth = np.array(gym.make("abc_envs/Pendulum-v0").unwrapped.params)[:, None]
+    assert state_box(problem, None)[:, 0] == pytest.approx([-np.pi / 2, np.pi / 2], abs=0.02)
+    assert play(problem, PLANNERS["lspi"](), 50, truth)[0].returns.mean() > -0.3
+
+
+def test_a_double_pendulum_in_mujoco_is_balanced_by_default():
+    env = gym.make("InvertedDoublePendulum-v5")
+    agent = ABCThompson(env, simulator=mujoco_simulator("InvertedDoublePendulum-v5"), seed=0)
+    assert episode_return(agent, env, 0) > 9300
