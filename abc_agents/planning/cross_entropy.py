@@ -6,14 +6,13 @@ from functools import cached_property
 from typing import ClassVar
 
 import numpy as np
-from gymnasium import spaces
 
 from abc_agents.core import Context, Cost, Memory, Reads
 from abc_agents.planning.evaluation import relevant_steps, ruin
 from abc_agents.planning.payoffs import payoffs
 from abc_agents.planning.requirements import NeedsState
 from abc_agents.planning.scales import state_scales
-from abc_agents.planning.scenarios import TRIALS, start_states
+from abc_agents.planning.scenarios import TRIALS, nearest_actions, start_states
 from abc_agents.simulation.budgets import PERIOD, within
 from abc_agents.simulation.policy import Law
 from abc_agents.simulation.problem import Problem
@@ -43,7 +42,7 @@ class FeedbackPolicy(Law):
 
     def choose(self, inputs: np.ndarray) -> np.ndarray:
         wanted = self.offset + self.gains @ wrap_angles(inputs - self.centre, self.periodic)
-        return _limit(self.action_space, wanted, *self._bounds)
+        return nearest_actions(self.action_space, wanted, *self._bounds)
 
     @cached_property
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
@@ -132,7 +131,7 @@ class _Population:
         np.add.at(self.straying, columns, np.einsum("sn,sn->n", errors, errors))
         errors += _SENSOR_NOISE * rng.standard_normal(self._centre.shape)
         wanted = weights[:, -1] + np.einsum("asn,sn->an", weights[:, :-1], errors)
-        return _limit(self._model.action_space, wanted, self._low, self._high), memory
+        return nearest_actions(self._model.action_space, wanted, self._low, self._high), memory
 
 
 def _play(
@@ -154,8 +153,3 @@ def _play(
         rewards = np.where(np.isnan(step.rewards), worst, step.rewards)
         np.add.at(returns, step.labels, problem.gamma**step.times * rewards)
     return returns.reshape(-1, episodes).mean(axis=1), laws.straying.reshape(-1, episodes).mean(axis=1)
-
-
-def _limit(space: ActionSpace, wanted: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """The nearest actions in the space. NaN gives the lowest."""
-    return np.fmin(np.fmax(np.rint(wanted) if isinstance(space, spaces.Discrete) else wanted, low), high)

@@ -11,6 +11,7 @@ from abc_agents.planning.scenarios import start_states
 from abc_agents.simulation.problem import FARTHEST, Problem
 from abc_agents.simulation.rollout import sound
 from abc_agents.simulation.rows import wrap_angles
+from abc_agents.simulation.wrapping import ModelWrapper
 from abc_envs.compiled import Outcome
 from abc_envs.spaces import random_actions
 
@@ -86,22 +87,13 @@ class Striding:
         return policy if policy.frozen else _Held(policy, self.stride)
 
 
-class _Strides:
+class _Strides(ModelWrapper):
     """A `Model` whose step is many of another's. They share their noise, scaled to add up as it would."""
 
     def __init__(self, model: Model, stride: int, gamma: float) -> None:
-        self._model, self._stride, self._gamma = model, stride, gamma
+        super().__init__(model)
+        self._stride, self._gamma = stride, gamma
         self.step_cost = stride * model.step_cost
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_model"), name)
-
-    def step(
-        self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray | None = None
-    ) -> Outcome:
-        return self.rollout(
-            states, actions[None], params, None if noise is None else noise[None], self._gamma
-        )
 
     def rollout(
         self,

@@ -16,6 +16,7 @@ from abc_agents.simulation.budgets import PERIOD, affordable
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rollout import sound
 from abc_agents.simulation.rows import in_turn, mean_state, wrapped
+from abc_agents.simulation.wrapping import ModelWrapper
 
 _MARGIN, _BACK_OFF = 0.25, 8.0  # of a range, added to it; and its growth after a new plan that gained nothing
 _LEAST_MARGIN = 0.01  # of a variable's scale
@@ -136,19 +137,16 @@ class Covering:
         return bool(piece.excludes(self._placed(late))[rows].any(axis=0).mean() < 0.5)
 
 
-class _Restarted:
+class _Restarted(ModelWrapper):
     """A `Model` whose episodes start at some states, or as usual but with some rows anywhere in a box."""
 
     def __init__(
         self, model: Model, states: np.ndarray, rows: np.ndarray, low: np.ndarray, high: np.ndarray
     ) -> None:
-        self._model = model
+        super().__init__(model)
         self._starts = np.full((len(rows), _STARTS), np.nan)  # NaN is what the model's own reset gives
         self._starts[rows] = np.random.default_rng(0).uniform(low[rows], high[rows], (rows.sum(), _STARTS))
         self._starts[:, ::4] = in_turn(states, _STARTS // 4)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_model"), name)
 
     def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
         usual = self._model.reset(params, noise)

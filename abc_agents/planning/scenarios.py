@@ -79,3 +79,8 @@ def action_menu(space: ActionSpace, levels: int) -> np.ndarray:
     low, high = action_bounds(space)
     shares = np.array(list(itertools.product(np.linspace(0.0, 1.0, levels), repeat=len(low)))).T
     return low + (high - low) * shares
+
+
+def nearest_actions(space: ActionSpace, wanted: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """The nearest actions in the space. NaN gives the lowest."""
+    return np.fmin(np.fmax(np.rint(wanted) if isinstance(space, spaces.Discrete) else wanted, low), high)

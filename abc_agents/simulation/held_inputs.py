@@ -10,6 +10,7 @@ from scipy import special
 from abc_agents.core import Model
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import in_turn, under
+from abc_agents.simulation.wrapping import ModelWrapper
 from abc_envs.compiled import Outcome
 
 
@@ -24,7 +25,7 @@ def _held(problem: Problem) -> Problem:
     return replace(problem, model=model)
 
 
-class HeldInputs:
+class HeldInputs(ModelWrapper):
     """A `Model` whose last state variables are another's inputs. It observes every channel.
 
     Args:
@@ -34,12 +35,10 @@ class HeldInputs:
     observes_state = False
 
     def __init__(self, model: Model, ranges: np.ndarray) -> None:
-        self._model, self._low, self._high = model, ranges[:, :1], ranges[:, 1:]
+        super().__init__(model)
+        self._low, self._high = ranges[:, :1], ranges[:, 1:]
         self.state_size, self.noise_size = model.state_size + len(ranges), model.noise_size + len(ranges)
         self.observation_space = model.channels.box
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(object.__getattribute__(self, "_model"), name)
 
     def reset(self, params: np.ndarray, noise: np.ndarray) -> np.ndarray:
         own, levels = np.split(noise, [self._model.noise_size])
@@ -51,11 +50,6 @@ class HeldInputs:
         own, inputs = np.split(states, [self._model.state_size])
         seen = self._model.observe(own, under(params, inputs))
         return self._model.channels.join(seen, in_turn(inputs, seen.shape[1]))
-
-    def step(
-        self, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray | None = None
-    ) -> Outcome:
-        return self.rollout(states, actions[None], params, None if noise is None else noise[None])
 
     def rollout(
         self,

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from gymnasium import spaces
 
 from abc_agents.core import Reads
+from abc_agents.planning.scenarios import nearest_actions
 from abc_agents.simulation.policy import Law
 from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import mean_state, wrap_angles
@@ -49,10 +49,7 @@ class StateLaw(Law):
         return (self.offset[laws] + (self.gains[laws] * errors[:, None]).sum(axis=2)).T
 
     def limited(self, wanted: np.ndarray) -> np.ndarray:
-        """The nearest actions in the space. NaN gives the lowest."""
-        low, high = action_bounds(self.action_space)
-        whole = isinstance(self.action_space, spaces.Discrete)
-        return np.fmin(np.fmax(np.rint(wanted) if whole else wanted, low), high)
+        return nearest_actions(self.action_space, wanted, *action_bounds(self.action_space))
 
 
 class ObservationLaw(StateLaw):
