@@ -1,4 +1,4 @@
-# Each command sets up a virtual environment of its own. PYTHON must be 3.11 or later.
+# Each command sets up a virtual environment of its own. PYTHON must be 3.14 or later.
 PYTHON ?= python3
 ARGS ?=
 
@@ -23,8 +23,12 @@ bench-quick: .venv-bench/installed
 
 EXTRAS_test = [dev]
 EXTRAS_bench = [dev,bench]
+INSTALL = PATH="$(CURDIR)/.venv-$*/bin:$$PATH" .venv-$*/bin/pip install --quiet --constraint constraints.txt
+# Box2D comes as C++ source, and does not declare that its build needs SWIG.
+BOX2D = $(INSTALL) setuptools swig && $(INSTALL) --no-build-isolation box2d-py
 
-.venv-%/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv-$*
-	.venv-$*/bin/pip install --quiet --constraint constraints.txt --editable ".$(EXTRAS_$*)"
+.venv-%/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv-$*
+	$(if $(EXTRAS_$*),$(BOX2D))
+	$(INSTALL) --editable ".$(EXTRAS_$*)"
 	touch $@

@@ -10,7 +10,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from functools import wraps
 from numbers import Real
-from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Self, cast
 
 import numpy as np
 from gymnasium import spaces
@@ -44,17 +44,15 @@ if TYPE_CHECKING:
 
 Observation = ArrayLike | Mapping[str, Any]
 
-_Method = TypeVar("_Method", bound=Callable[..., Any])
 
-
-def _env_optional(learn: _Method) -> _Method:
+def _env_optional[Method: Callable[..., Any]](learn: Method) -> Method:
     """SB3's `learn` has no env, so there the same arguments each come one place earlier."""
 
     @wraps(learn)
     def either(self: Agent, *args: Any, **kwargs: Any) -> Any:
         return learn(self, *((None, *args) if args and isinstance(args[0], Real) else args), **kwargs)
 
-    return cast(_Method, either)
+    return cast(Method, either)
 
 
 class Agent(ABC):

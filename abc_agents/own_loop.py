@@ -1,7 +1,5 @@
 """Follows a user's own loop of `act` and `update`: checks what it passes, and tells its episodes apart."""
 
-from __future__ import annotations
-
 from collections import deque
 from dataclasses import dataclass, field
 from numbers import Integral

@@ -1,7 +1,5 @@
 """The real env: what an agent may know of it, and its steps as they really happened."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass

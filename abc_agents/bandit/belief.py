@@ -31,7 +31,7 @@ class Scores:
     squares: np.ndarray  # summed squared deviations from the mean
 
     @classmethod
-    def empty(cls, levers: int) -> "Scores":
+    def empty(cls, levers: int) -> Scores:
         return cls(np.zeros(levers, dtype=np.int64), np.zeros(levers), np.zeros(levers))
 
     def add(self, lever: int, score: float) -> None:
@@ -105,7 +105,7 @@ class Forecast:
     factors: np.ndarray  # (levers, factors), how the levers rise and fall together from model to model
     noise: float  # the variance of one pull under one model
 
-    def scaled(self, factor: float) -> "Forecast":
+    def scaled(self, factor: float) -> Forecast:
         return Forecast(factor * self.mean, factor * self.factors, factor**2 * self.noise)
 
     @property

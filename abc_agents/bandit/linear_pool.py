@@ -39,7 +39,7 @@ class LinearPool:
     moments: np.ndarray
 
     @classmethod
-    def build(cls, observation_space: Any, action_space: Any) -> "LinearPool":
+    def build(cls, observation_space: Any, action_space: Any) -> LinearPool:
         """A pool of the constant actions, or for a Box, of the action in the middle."""
         check_spaces("The default pool", observation_space, action_space, spaces.Box, spaces.Discrete)
         inputs, outputs = (

@@ -78,7 +78,7 @@ class PullLog:
             column if name == "score" else column.astype(int)
             for name, column in zip(Entry._fields, table.T, strict=True)
         )
-        entries = map(Entry, *(column.tolist() for column in columns))
+        entries = map(Entry, *(column.tolist() for column in columns), strict=True)
         return [e for e in entries if e.length == length and e.generation == self.generations[e.policy]]
 
     def scores(self, length: int, levers: int) -> Scores:

@@ -32,7 +32,7 @@ class SigmoidPolicies:
         check_count("count", self.count, 1)
         check_count("state_size", self.state_size, 0)
 
-    def build(self, observation_space: Any, action_space: Any, rng: np.random.Generator) -> "SigmoidPool":
+    def build(self, observation_space: Any, action_space: Any, rng: np.random.Generator) -> SigmoidPool:
         """Draw the policies for these spaces."""
         check_spaces("SigmoidPolicies", observation_space, action_space, spaces.Box)
         if not action_space.is_bounded():

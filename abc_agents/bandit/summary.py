@@ -53,7 +53,10 @@ class Summary:
             chance = f"{self.probability_best[i]:.1%}"
             rows.append((self._label(i), str(self.pulls[i]), f"{self.mean[i]:.5g}", interval, chance))
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = ["  ".join([name.ljust(first), *map(str.rjust, cells, widths)]) for name, *cells in rows]
+        lines = [
+            "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)])
+            for name, *cells in rows
+        ]
         if hidden := len(self.names) - len(shown):
             lines.append(f"... and {hidden:,} more")
         return "\n".join([self._title(), *lines])

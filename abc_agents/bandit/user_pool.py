@@ -112,7 +112,7 @@ class UserPool:
         space = self.action_space
         try:
             values = np.asarray(actions, dtype=float).reshape(n, *space.shape)
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             values = np.array(np.nan)
         if np.isfinite(values).all():
             if isinstance(space, spaces.Box):

@@ -75,7 +75,7 @@ class ForecastFit:
             return None
         return windows.states(self.shot.offsets[:, None])[first, 0].T
 
-    def restarted(self, rng: np.random.Generator) -> "ForecastFit":
+    def restarted(self, rng: np.random.Generator) -> ForecastFit:
         """The best of this and of descents from the most promising draws from the prior."""
         shooting, shot, rounds = self.shooting, self.shot, 2 * _PASSING_ROUNDS
         descent = shooting.windows.cost * 2 * shot.slopes.shape[1] * rounds

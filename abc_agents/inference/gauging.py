@@ -90,7 +90,7 @@ class _Column:
         self.first = np.concatenate([np.arange(len(episode) + 1) == 0 for episode in history])
         self.repeats, self.changes = self.moves == 0, np.abs(self.moves) > 0
 
-    def is_unexplained(self, fitted: "_Column", errors: np.ndarray, floor: float) -> bool:
+    def is_unexplained(self, fitted: _Column, errors: np.ndarray, floor: float) -> bool:
         """Whether it has exact repeats, and a fit with these errors on part of it does not expect them."""
         piled = np.isin(fitted.values, self.limits(0.0)) & ~fitted.first
         suspects, sizes = fitted.repeats | piled, np.abs(errors)

@@ -35,7 +35,7 @@ class Episode:
     def __len__(self) -> int:
         return len(self.actions)
 
-    def part(self, start: int, stop: int) -> "Episode":
+    def part(self, start: int, stop: int) -> Episode:
         """The steps from `start` up to `stop`."""
         return Episode(
             self.observations[start : stop + 1],

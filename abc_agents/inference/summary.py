@@ -26,7 +26,7 @@ def summarise(problem: Problem, particles: Particles, steps: int, truth: dict[st
         cells += [f"{median:.{digits}g}", f"{low:.{digits}g} to {high:.{digits}g}"]
         table.append(cells + ([f"{truth[name]:.{digits}g}" if name in truth else ""] if truth else []))
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join(map(str.ljust, cells, widths)).rstrip() for cells in table]
+    lines = ["  ".join(map(str.ljust, cells, widths, strict=True)).rstrip() for cells in table]
     title = f"Posterior after {steps:,} real steps" if steps else "No real steps yet: this is the prior"
     return "\n".join([title, *lines, *(notes(problem, particles) if steps else [])])
 

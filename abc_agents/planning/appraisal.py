@@ -146,7 +146,7 @@ class Appraisal(NamedTuple):
 
 
 def appraise(
-    arena: Arena, policy: Policy, method: str, action_steps: float, played: "Played | None" = None
+    arena: Arena, policy: Policy, method: str, action_steps: float, played: Played | None = None
 ) -> Appraisal:
     """From episodes that have been played already, or else from new ones."""
     if played is None:

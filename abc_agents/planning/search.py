@@ -74,7 +74,7 @@ class SearchPlanner(NeedsState):
 
     def _solve(
         self,
-        search: "_Search",
+        search: _Search,
         branches: int,
         state: np.ndarray,
         earlier: Plan | None,

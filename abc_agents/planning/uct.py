@@ -65,7 +65,7 @@ class UCT:
 
     def plan(
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
-    ) -> "UCTPolicy":
+    ) -> UCTPolicy:
         """A policy with empty tables. Each of its rollouts draws one of the parameter sets."""
         self.check(problem)
         (depth,) = within(budget, PERIOD * self.rollouts * self.depth, self.depth)

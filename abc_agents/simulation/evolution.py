@@ -28,13 +28,13 @@ class Evolution:
     path: np.ndarray
 
     @classmethod
-    def around(cls, mean: np.ndarray, step: float) -> "Evolution":
+    def around(cls, mean: np.ndarray, step: float) -> Evolution:
         n = len(mean)
         return cls(mean, step, np.eye(n) if n <= _MOST_ADAPTED else None, np.zeros(n))
 
     def advanced(
         self, score: Callable[[np.ndarray], np.ndarray], population: int, rng: np.random.Generator
-    ) -> "Evolution":
+    ) -> Evolution:
         """The next generation. Only the order of scores matters, and NaN comes last.
 
         Args:

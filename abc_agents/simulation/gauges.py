@@ -22,7 +22,7 @@ class Gauges(NamedTuple):
     held: np.ndarray
 
     @classmethod
-    def ideal(cls, channels: int) -> "Gauges":
+    def ideal(cls, channels: int) -> Gauges:
         return cls(*(np.full(channels, value) for value in (0.0, -np.inf, np.inf, 0.0, 0.0)))
 
     @property

@@ -44,14 +44,14 @@ class Problem:
         ode = getattr(self.model.simulator, "integrator", None)
         return float(self.prior.median[self.prior.names.index("dt")]) if ode else None
 
-    def covering(self, inputs: np.ndarray) -> "Problem":
+    def covering(self, inputs: np.ndarray) -> Problem:
         """The problem whose known inputs range over these, (times, inputs), if there are any."""
         if not inputs.size:
             return self
         prior = self.prior.with_inputs(inputs.min(axis=0), inputs.max(axis=0))
         return self if prior.inputs == self.prior.inputs else replace(self, prior=prior)
 
-    def read_by(self, gauges: Gauges | None) -> "Problem":
+    def read_by(self, gauges: Gauges | None) -> Problem:
         """The problem with other gauges. What has been found out about its model is kept."""
         if gauges is None:
             return self

@@ -33,7 +33,7 @@ class Windows(NamedTuple):
     actions: np.ndarray  # (steps, entries, windows)
     guesses: np.ndarray  # (state size, windows): roughly where each starts
 
-    def first(self, readings: int) -> "Windows":
+    def first(self, readings: int) -> Windows:
         return Windows(self.observations[:readings], self.actions[: readings - 1], self.guesses)
 
 

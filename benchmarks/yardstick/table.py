@@ -16,4 +16,4 @@ def table(title: str, rows: Mapping[str, Mapping[str, Any]]) -> str:
     lines = [[title, *columns], *([name, *(cell(row.get(c)) for c in columns)] for name, row in rows.items())]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
-    return "\n".join("| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in lines)
+    return "\n".join("| " + " | ".join(map(str.ljust, line, widths, strict=True)) + " |" for line in lines)

@@ -1,7 +1,5 @@
 """Beliefs about a simulator's parameters before any data."""
 
-from __future__ import annotations
-
 import difflib
 import keyword
 import math

@@ -53,7 +53,7 @@ class _Scaling:
     components: np.ndarray | None
 
     @classmethod
-    def of(cls, rows: np.ndarray) -> "_Scaling":
+    def of(cls, rows: np.ndarray) -> _Scaling:
         low, centre, high = np.quantile(rows, [0.1, 0.5, 0.9], axis=1, keepdims=True)
         spread = np.ones_like(centre)
         for candidate in np.abs(centre), rows.std(axis=1, keepdims=True), (high - low) / 2:

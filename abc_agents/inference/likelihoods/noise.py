@@ -35,7 +35,7 @@ class Levels(NamedTuple):
     state: np.ndarray
 
     @classmethod
-    def of(cls, levels: np.ndarray, problem: Problem) -> "Levels":
+    def of(cls, levels: np.ndarray, problem: Problem) -> Levels:
         end = 1 + len(problem.survey.observation_scale)
         return cls(levels[:1], levels[1:end], levels[end:])
 

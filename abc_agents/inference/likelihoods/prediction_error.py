@@ -64,7 +64,7 @@ class PredictionError:
         points = sigma_points(size, len(problem.survey.noise_rows)).shape[1]
         self._width = max(_CACHED_NUMBERS // (points * (size + channels)) // _VECTOR, 1) * _VECTOR
         self._shape = sum(len(episode) + 1 for episode in history), channels
-        self._groups = _groups(history, self._width, problem.sensors.hidden.sum() - 2)
+        self._groups = _groups(history, self._width, int(problem.sensors.hidden.sum()) - 2)
         self.readings, self.steps = self._shape[0] * channels, sum(map(len, history)) * points
         self.cost = self.steps * (problem.model.step_cost + _ALGEBRA_COST * (channels + 2 * size) ** 2)
 
@@ -92,18 +92,18 @@ class PredictionError:
                     result[group.places[real], :, lanes] = part[real]
         return Innovations(*results)
 
-    def started_from(self, guess: Guess) -> "PredictionError":
+    def started_from(self, guess: Guess) -> PredictionError:
         """The same likelihood with another guess."""
         other = copy(self)
         other.guess = guess
         return other
 
-    def at(self, extras: np.ndarray) -> "PredictionError":
+    def at(self, extras: np.ndarray) -> PredictionError:
         """The same likelihood, with one lane's `extras` made part of its guess."""
         members = np.arange(len(self.history))
         return self.started_from(self._moved(self.guess, members, extras[:, None])) if len(extras) else self
 
-    def for_tests(self) -> "PredictionError":
+    def for_tests(self) -> PredictionError:
         """The same filter, with errors that average to zero even where readings are rounded or clipped."""
         other = copy(self)
         other._report = TESTS

@@ -69,7 +69,7 @@ class Fit:
         """Of the posterior around this point, roughly and up to a constant."""
         return -self.objective - 0.5 * float(np.log1p(np.abs(np.linalg.eigvalsh(self.precision))).sum())
 
-    def profiled(self, groups: np.ndarray) -> tuple["Fit", np.ndarray]:
+    def profiled(self, groups: np.ndarray) -> tuple[Fit, np.ndarray]:
         """The fit over the point alone, when the flagged groups of levels follow it to their best values.
 
         Also the slopes of that following, (groups, unknown). A hidden variable's noise, for one, may be known
@@ -85,7 +85,7 @@ class Fit:
         }
         return replace(self, information=along.T @ self.information @ along, **slopes), following
 
-    def tempered(self, power: float) -> "Fit":
+    def tempered(self, power: float) -> Fit:
         """The fit of the likelihood raised to a power."""
         scaled = {name: power * getattr(self, name) for name in ("loss", "gradient", "information")}
         rooted = {name: power**0.5 * getattr(self, name) for name in ("weights", "shifts", "stretches")}

@@ -60,7 +60,7 @@ def approach(space: Space, evaluate: Function, points: np.ndarray, rng: np.rando
     return points[:, np.argsort(-values)[:n]]
 
 
-def emulate(space: Space, evaluate: Function, points: np.ndarray, rng: np.random.Generator) -> "Emulation":
+def emulate(space: Space, evaluate: Function, points: np.ndarray, rng: np.random.Generator) -> Emulation:
     """From points near the top, until the rounds have settled and the noise has averaged out."""
     emulation = Emulation(space, points, rng)
     for rounds in range(1, _MOST_ROUNDS + 1):

@@ -48,7 +48,7 @@ class Proposal(NamedTuple):
             log_density - np.log(np.diag(self.root)).sum(),
         )
 
-    def refitted(self, points: np.ndarray, weights: np.ndarray) -> "Proposal":
+    def refitted(self, points: np.ndarray, weights: np.ndarray) -> Proposal:
         """Moved to the weighted points' mean, and towards their covariance."""
         units = np.linalg.solve(self.root, points - self.centre[:, None])
         mean = units @ weights

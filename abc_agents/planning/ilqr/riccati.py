@@ -31,7 +31,7 @@ class Expansion(NamedTuple):
     room: np.ndarray  # (2, steps, action size), the least and the most that can be added to the action
     units: np.ndarray  # (z size,)
 
-    def repeated(self, steps: int) -> "Expansion":
+    def repeated(self, steps: int) -> Expansion:
         """An expansion of one step, held for many."""
         held = [np.repeat(part, steps, axis=0) for part in self[:4]]
         return Expansion._make([*held, np.repeat(self.room, steps, axis=1), self.units])

@@ -81,12 +81,12 @@ class Climb:
     finished: bool = False
 
     @classmethod
-    def begun(cls, family: Family, steps: int, wage: float) -> "Climb":
+    def begun(cls, family: Family, steps: int, wage: float) -> Climb:
         actions, inputs = family.shape
         evolution = Evolution.around(np.zeros(actions * inputs), _FIRST_SPREAD / np.sqrt(inputs))
         return cls(evolution, family.surveyed, steps, wage)
 
-    def after_turn(self, course: Course, budget: int, rng: np.random.Generator) -> "Climb":
+    def after_turn(self, course: Course, budget: int, rng: np.random.Generator) -> Climb:
         """After some generations and a trial. A turn that the budget cuts short goes on at the next call."""
         climb, due = self, self.tried_at + int(np.clip(_TURN_SHARE * self.tried_at, *_TURN))
         while climb.generation < due and climb.spent - self.spent < budget:
@@ -100,7 +100,7 @@ class Climb:
             return climb
         return replace(climb, tried_at=due, stalls=climb.stalls + 1)._paced(course)
 
-    def _bred(self, course: Course, rng: np.random.Generator) -> "Climb":
+    def _bred(self, course: Course, rng: np.random.Generator) -> Climb:
         episodes, played = Episodes.drawn(course.problem, course.params, self.episodes, rng), []
 
         def score(weights: np.ndarray) -> np.ndarray:
@@ -123,7 +123,7 @@ class Climb:
             gap=(scores.max() - np.median(scores)) * relevant_steps(course.problem) / self.steps,
         )
 
-    def _tried(self, course: Course) -> "Climb":
+    def _tried(self, course: Course) -> Climb:
         law = course.family.laws(self.evolution.mean[:, None], self.moments)
         results, spent = play_laws(course.problem, law, course.trials, relevant_steps(course.problem))
         climb, value = replace(self, spent=self.spent + spent), float(results.returns.mean())
@@ -132,7 +132,7 @@ class Climb:
         perfect = course.is_perfect(value, results.peaks.max())
         return replace(climb, law=law, value=value, scatter=float(results.returns.std()), perfect=perfect)
 
-    def _paced(self, course: Course) -> "Climb":
+    def _paced(self, course: Course) -> Climb:
         """With episodes more like the trial's if it has stalled, or finished if they cannot be."""
         if self.stalls < _PATIENCE:
             return self

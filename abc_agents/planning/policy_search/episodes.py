@@ -30,7 +30,7 @@ class Episodes(NamedTuple):
     seed: int
 
     @classmethod
-    def drawn(cls, problem: Problem, params: np.ndarray, n: int, rng: np.random.Generator) -> "Episodes":
+    def drawn(cls, problem: Problem, params: np.ndarray, n: int, rng: np.random.Generator) -> Episodes:
         params = in_turn(rng.permutation(params, axis=1), n)
         return cls(start_states(problem, params, n, rng), params, int(rng.integers(2**32)))
 

@@ -65,7 +65,7 @@ class Moments(NamedTuple):
     mean: np.ndarray  # (input size,)
     variance: np.ndarray
 
-    def including(self, steps: float, sums: np.ndarray, squares: np.ndarray) -> "Moments":
+    def including(self, steps: float, sums: np.ndarray, squares: np.ndarray) -> Moments:
         """With more inputs, whose sums and sums of squares are measured from the present mean."""
         total = self.steps + steps
         shift = sums / total

@@ -23,7 +23,7 @@ class Lattice:
     periodic: tuple[int, ...]
 
     @classmethod
-    def of(cls, axes: list[np.ndarray], periodic: tuple[int, ...]) -> "Lattice":
+    def of(cls, axes: list[np.ndarray], periodic: tuple[int, ...]) -> Lattice:
         """The lattice with these positions on each axis."""
         return cls(np.concatenate(axes), np.array([len(axis) for axis in axes]), periodic)
 

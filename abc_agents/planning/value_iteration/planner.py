@@ -113,7 +113,7 @@ def _explore(
     (width,) = within(budget, _WIDTH * _DEPTH * menu.shape[1], _WIDTH)
     thin = Thinner(width, model.periodic, model.state_size)
     states = start_states(problem, params, _STARTS, rng)
-    clouds, extent = [states], 0.0
+    clouds, extent = [states], np.zeros(len(states))
     for step in range(1, min(problem.horizon, _DEPTH) + 1):
         states = np.repeat(states, menu.shape[1], axis=1)
         draw = params[:, rng.integers(params.shape[1]), None]

@@ -35,7 +35,7 @@ class Access:
     def write(self, env: Any, state: np.ndarray) -> None:
         self.set(env, state[: len(state) - len(self.carried)].copy())
 
-    def carrying(self, states: np.ndarray, observations: np.ndarray) -> "Access":
+    def carrying(self, states: np.ndarray, observations: np.ndarray) -> Access:
         """With the channels carried that are no copy of a row, in these columns of the env's own states.
 
         A carried copy would hide the row itself from the agent, which would then need a filter to find it.

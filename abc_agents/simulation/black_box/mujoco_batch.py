@@ -34,7 +34,7 @@ def step_seconds(env: Any, batched: bool) -> float:
     return physics + (_DERIVED_SECONDS if rules.derived else _BATCHED_SECONDS)
 
 
-def batch_for(env: Any, token: str) -> "MujocoBatch | None":
+def batch_for(env: Any, token: str) -> MujocoBatch | None:
     """One that serves every env from that factory which differs from this only in physical constants."""
     if not is_plain(env) or rules_for(env) is None:
         return None
@@ -49,7 +49,7 @@ def batch_for(env: Any, token: str) -> "MujocoBatch | None":
 
 
 @lru_cache(_KEPT_BATCHES)
-def _batches(token: str, thread: int, settings: Hashable) -> list["MujocoBatch"]:
+def _batches(token: str, thread: int, settings: Hashable) -> list[MujocoBatch]:
     return []
 
 

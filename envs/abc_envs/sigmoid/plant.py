@@ -49,7 +49,7 @@ class Plant:
         observation_size: int = 10,
         hidden_size: int = 10,
         noise: float = 0.1,
-    ) -> "Plant":
+    ) -> Plant:
         """The plant numbered `instance`: mu has N(0, 0.5 ** 2) entries and the target U(-0.5, 0.5)."""
         check_count("instance", instance, 0)
         check_count("action_size", action_size, 1)
