@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,7 @@ from abc_agents.core import Context, Filter, Memory, Policy
 from abc_agents.simulation.comparison import disagreement
 from abc_agents.simulation.cubature import CubatureFilter, Noise, first_guess
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import under, wrap_angles
+from abc_agents.simulation.rows import in_turn, under, wrap_angles
 
 # The first three are in units of each row's scale.
 _LEAST_NOISE = 3e-4  # keeps the filter listening to its sensors
@@ -38,7 +39,7 @@ class Controller:
     Args:
         params: The models, (parameters, m). The first is followed; the others tell how far it may be off.
         sensor_noise: Standard deviations, or None for none. `state_noise` is the same for each step.
-        watchful: Run the filter even if the policy does not need it, to keep `surprise` up to date.
+        watchful: Keep `surprise` up to date, even if the policy needs no estimate of the state.
         seed: That of the plan. With `params`, it tells this policy's memory from that of an earlier one.
 
     Attributes:
@@ -63,12 +64,13 @@ class Controller:
         self._unclaimed: tuple[bytes, Memory] | None = None  # the last observations, and their memory
         self._channels, self._holds = problem.model.channels, bool(problem.gauges.held.any())
         self._exact = self._filtering = False
+        self._watchful = watchful and problem.model.rewindable
         if problem.model.rewindable and (watchful or policy.reads == "states" or not policy.frozen):
             survey = problem.survey
             noisy = sensor_noise is not None and (sensor_noise > _EXACT * survey.observation_scale).any()
             self._exact = problem.sensors.complete and not (noisy or problem.gauges.crude)
-            self._filtering = watchful or not self._exact
-        if self._filtering:
+            self._filtering = not self._exact
+        if self._filtering or self._watchful:
             sensors = np.hypot(
                 _LEAST_NOISE * survey.observation_scale, 0 if sensor_noise is None else sensor_noise
             )
@@ -102,17 +104,22 @@ class Controller:
             raise ValueError(f"`state` is for {len(memory[0])} env(s), but there are {n} observation(s).")
 
         seen = self._filled(observations, memory, starts) if missing else observations.copy()
-        inputs, measured = self._parts(seen)
-        states = (
-            self.problem.sensors.invert(measured, under(self._typical, inputs)) if self._exact else seen[:0]
-        )
+        inputs = self._parts(seen)[0]
         if self._filtering:
             belief, starts = self._follow(observations, memory, starts)
-            states = states if self._exact else self._filter(n).mean((belief,))
+            states = self._filter(n).mean((belief,))
         else:
+            states = self._inverted(seen)
             belief = states[:, None]
             if unclaimed and memory:
-                starts = self._surprise(memory, seen) > _UNRELATED
+                starts = (
+                    self._surprise(memory, seen, _MODEL_ERROR * self.problem.survey.observation_scale)
+                    > _UNRELATED
+                )
+            elif self._watchful and memory:
+                self.surprise = self._surprise(memory, seen, *self._noise)
+            elif self._watchful:
+                self.surprise = np.zeros(n)
         time = memory[0] + 1 if memory else np.zeros(n, dtype=int)
         if memory and starts is not None:
             time[starts] = 0
@@ -140,7 +147,16 @@ class Controller:
             if self._filtering:
                 belief, _ = self._follow(observation, memory, going_on)
             memory = np.array([time]), belief, action, seen
+        if memory and not self._filtering:
+            memory = tuple(_Carried(*memory)._replace(belief=self._inverted(seen)[:, None]))
         return memory
+
+    def _inverted(self, observations: np.ndarray) -> np.ndarray:
+        """The states that exact sensors show, or no rows."""
+        if not self._exact:
+            return observations[:0]
+        inputs, measured = self._parts(observations)
+        return self.problem.sensors.invert(measured, under(self._typical, inputs))
 
     def _parts(self, observations: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
         """The known inputs, if there are any, and the measured channels."""
@@ -161,7 +177,7 @@ class Controller:
             last = _Carried(*memory[:_HEAD])
             before, expected = self._parts(last.seen)
             if self._exact:
-                states = self.problem.sensors.invert(expected, then := under(self._typical, before))
+                states, then = self._inverted(last.seen), under(self._typical, before)
                 expected = model.observe(model.step(states, last.actions, then).states, params)
             usual = np.where(np.isfinite(expected) & (True if starts is None else ~starts), expected, usual)
         filled = observations.copy()
@@ -195,25 +211,42 @@ class Controller:
             belief = np.where(anew, begin(told), belief)
         return belief, starts
 
-    def _surprise(self, memory: Memory, observations: np.ndarray) -> np.ndarray:
-        """Like the filter's, where the last state is known exactly. Without a state, there is none."""
+    def _surprise(
+        self, memory: Memory, observations: np.ndarray, sensors: np.ndarray, steps: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Like the filter's, where the last state is known exactly. Without a state, there is none.
+
+        Args:
+            sensors: Standard deviations for each measured channel. `steps` has them for the state.
+        """
         if not self._exact:
             return np.zeros(observations.shape[1])
         model, survey, last = self.problem.model, self.problem.survey, _Carried(*memory[:_HEAD])
         n, noise, (inputs, measured) = observations.shape[1], None, self._parts(observations)
         if len(survey.noise_rows):
-            noise = np.random.default_rng(0).standard_normal((model.noise_size, _NOISE_DRAWS * n))
+            noise = self._draws[model.state_size :].repeat(n, axis=1)
         then = under(self._typical, self._parts(last.seen)[0])
         after = model.step(last.belief[:, 0], last.actions, then, noise).states
+        if steps is not None:
+            after = in_turn(after, _NOISE_DRAWS * n) + steps[:, None] * self._draws[: len(steps)].repeat(
+                n, axis=1
+            )
         errors = (
             model.observe(after, under(self._typical, inputs)).reshape(len(measured), -1, n)
             - measured[:, None]
         )
         errors = wrap_angles(errors, self.problem.sensors.angle_channels)
-        variances = (_MODEL_ERROR * survey.observation_scale[:, None]) ** 2
-        if noise is not None:
-            errors, variances = errors.mean(axis=1, keepdims=True), variances + errors.var(axis=1)
-        return (errors[:, 0] ** 2 / variances).sum(axis=0) / len(errors)
+        variances = sensors[:, None] ** 2 + errors.var(axis=1)
+        return np.nan_to_num((errors.mean(axis=1) ** 2 / variances).mean(axis=0), nan=np.inf)
+
+    @cached_property
+    def _draws(self) -> np.ndarray:
+        """Mirrored standard normals, for errors in the state and then for the model's own noise."""
+        model = self.problem.model
+        half = np.random.default_rng(0).standard_normal(
+            (model.state_size + model.noise_size, _NOISE_DRAWS // 2)
+        )
+        return np.c_[half, -half]
 
     def _at_rest(self, memory: Memory) -> bool:
         """Whether the model expects the last observations again, as it does in a dead time."""

@@ -10,6 +10,7 @@ from abc_envs.spaces import random_actions
 
 _NUDGE = 1e-4  # in units of the state's scale; large enough for observations in float32
 _CLOSE, _SINGLE, _DIRECT = 1e-3, 1e-6, 1e-3
+_FLAT = 5e-3  # of the state's scale: a stretch over which a reading that still responds would change
 
 
 class Sensors:
@@ -19,12 +20,13 @@ class Sensors:
         angle_channels: The observed channels that are angles, and so may jump by a full turn.
         hidden: For each row of the state, whether one observation leaves it open.
         complete: Whether one exact observation gives all that matters of the state, given the parameters.
+        complete_in_range: The same for an observation that is not `saturated`.
         calibrated: Whether `observe` is free of unknown parameters.
     """
 
     def __init__(self, model: Model, prior: Prior, survey: Survey) -> None:
-        self._model = model
-        params, rng = prior.median[:, None], np.random.default_rng(0)
+        self._model, self._median = model, prior.median[:, None]
+        params, rng = self._median, np.random.default_rng(0)
         self._state_scale = survey.state_scale[:, None]
         self._scale = _observation_scale(model, params, survey, rng)[:, None]
         self._nudges = (_NUDGE * self._state_scale * np.eye(model.state_size, model.state_size + 1))[
@@ -34,7 +36,11 @@ class Sensors:
         probes, self._bank = np.array_split(survey.states, [min(64, survey.states.shape[1] // 4)], axis=1)
         self._bank = self._bank[:, :512]
         seen, bank_seen = model.observe(probes, params), model.observe(self._bank, params) / self._scale
-        usable = np.isfinite(bank_seen).all(axis=0)
+        flat = self._flat(probes, np.arange(model.state_size))
+        self._responsive = np.flatnonzero(flat.mean(axis=1) < 0.5)  # so not a hidden or a rounded row
+        in_range, usable = ~flat[self._responsive].any(axis=0), np.isfinite(bank_seen).all(axis=0)
+        if not in_range.all() and (sloped := usable & ~self.saturated(self._bank)).any():
+            usable = sloped  # from a flat stretch, the search would find no way back
         self._bank, self._bank_seen = self._bank[:, usable], bank_seen[:, usable]
         self._bank_norms = 0.5 * (self._bank_seen**2).sum(axis=0)
 
@@ -51,13 +57,31 @@ class Sensors:
         inferred = self.invert(seen, params)
         error = np.abs(wrap_angles(inferred - probes, model.periodic)) / self._state_scale
         self.hidden = np.mean(error < _CLOSE, axis=1) < 0.9
-        self.complete = not self.hidden.any()
+        self.complete = self.complete_in_range = not self.hidden.any()
         if not self.complete:  # what is hidden may not matter, like a walker's position along its track
             actions = random_actions(model.action_space, probes.shape[1], rng)
             true, guessed = (model.step(states, actions, params) for states in (probes, inferred))
             miss = (model.observe(true.states, params) - model.observe(guessed.states, params)) / self._scale
             miss = np.vstack([miss, (true.rewards - guessed.rewards) / survey.reward_scale])
-            self.complete = bool(np.mean((np.abs(miss) < 1e-5).all(axis=0)) > 0.9)
+            enough = (np.abs(miss) < 1e-5).all(axis=0)
+            self.complete = bool(enough.mean() > 0.9)
+            self.complete_in_range = self.complete or bool(enough[in_range].sum() > 0.9 * in_range.sum())
+
+    def saturated(self, states: np.ndarray) -> np.ndarray:
+        """For each column, whether `observe` is at a limit, beyond which a row could move unseen."""
+        return np.asarray(self._flat(states, self._responsive).any(axis=0))
+
+    def _flat(self, states: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """For each of these rows and each column, whether the observation ignores it just above or below."""
+        flat = np.zeros((len(rows), states.shape[1]), dtype=bool)
+        if self._model.observes_state:
+            return flat
+        for each, nudge in zip(flat, np.diag(_FLAT * self._state_scale[:, 0])[rows], strict=True):
+            nearby = states[:, None] + np.outer(nudge, [1, 2, -1, -2])[..., None]
+            seen = self._model.observe(nearby.reshape(len(states), -1), self._median)
+            seen = seen.reshape(len(seen), 4, -1)
+            each[:] = (seen[:, ::2] == seen[:, 1::2]).all(axis=0).any(axis=0)
+        return flat
 
     def invert(self, observations: np.ndarray, params: np.ndarray) -> np.ndarray:
         """States, (state size, n), that would be seen as these observations, (observation size, n).

@@ -14,10 +14,11 @@ from abc_agents.simulation.rows import wrap_angles
 
 _SET_UP_STEPS = 32  # what a lane costs besides its steps: a black box builds an env for each
 _SORTING_COST = 1e-5  # nominal seconds for a lane
+_MOST_SATURATED = 0.75  # of the steps; beyond this they are kept, and their errors call for the filter
 
 
 class EquationError:
-    """Steps once from each observed state."""
+    """Steps once from each observed state. A reading at a limit of `observe` gives none to step from."""
 
     def __init__(self, problem: Problem, history: History) -> None:
         self.history, self._problem = history, problem
@@ -29,6 +30,8 @@ class EquationError:
         self._actions = np.vstack([episode.actions for episode in history]).T.copy()
         self._actual, self._missing = actual[self._times].T[:, None], np.isnan(actual)
         self._missing[np.isnan(actual[:, ENDING])] = True
+        if (saturated := problem.sensors.saturated(self._states)).mean() <= _MOST_SATURATED:
+            self._missing[self._times[saturated]] = True
         self.readings, self.steps = actual.size, len(self._times)
         self.cost = (self.steps + _SET_UP_STEPS) * problem.model.step_cost + READING_COST * actual.size
 
@@ -38,7 +41,7 @@ class EquationError:
         plain = all(e.inputs is None and not np.isnan(e.observations).any() for e in history)
         starts_tell = any(episode.from_reset for episode in history) and tied_rows(problem).any()
         plain &= not problem.gauges.crude
-        return plain and problem.sensors.complete and problem.sensors.calibrated and not starts_tell
+        return plain and problem.sensors.complete_in_range and problem.sensors.calibrated and not starts_tell
 
     def residuals(
         self, params: np.ndarray, levels: np.ndarray, extras: np.ndarray | None = None
