@@ -24,6 +24,7 @@ from abc_agents.simulation.problem import Problem
 from abc_agents.simulation.rows import under
 
 _FALSE_ALARMS = 0.002  # for the prior's limits, and again for all patterns together
+_FALSE_CAUSES = 0.05  # for the prior's limits once a pattern has shown, and only its cause is in question
 _SPANS = 4 ** np.arange(1, 5)  # steps over which the past is averaged
 _EARLIER = "earlier errors, as if some effect or a state variable were missing"
 _FEWEST_READINGS = 30  # of a sparse sensor, or the clues would outnumber them
@@ -53,10 +54,11 @@ def find_misfits(problem: Problem, account: Account) -> list[str]:
             part[..., 0] for part in likelihood.for_tests().residuals(params, fit.levels[:, None])
         )
     found = pattern(problem, errors / deviations * ~_faint(errors / deviations), likelihood.history)
-    return [misfit.finding for misfit in (_beyond_prior(fit, search.coordinates), found) if misfit]
+    beyond = _beyond_prior(fit, search.coordinates, _FALSE_CAUSES if found else _FALSE_ALARMS)
+    return [misfit.finding for misfit in (beyond, found) if misfit]
 
 
-def _beyond_prior(fit: Fit, coordinates: Coordinates) -> Misfit | None:
+def _beyond_prior(fit: Fit, coordinates: Coordinates, level: float) -> Misfit | None:
     """A score test: how much better would the fit be without the prior's limits, or its pull?"""
     if not (size := len(fit.point)):
         return None
@@ -69,7 +71,7 @@ def _beyond_prior(fit: Fit, coordinates: Coordinates) -> Misfit | None:
             gain, _forgone(fit.standardised @ fit.jacobian, fit.jacobian.T @ fit.jacobian, low, high)[0]
         )
     held = fit.profiled(np.zeros(len(fit.gradient) - size, dtype=bool))[0]
-    if gain < special.chdtri(1, _FALSE_ALARMS) * variance_ratio(held, correlated=False):
+    if gain < special.chdtri(1, level) * variance_ratio(held, correlated=False):
         return None
     wishes = [
         f"{name} {'below' if pull > 0 else 'above'}"
