@@ -81,6 +81,8 @@ class PlanFollower:
         scale, moved, _ = state_scales(problem, params)
         self._reach = (_RELATED * scale + _NOISE_REACH * noise_spread(problem, params))[:, None]
         self._leeway = (scale * np.where(moved, 1.0, _UNMOVED))[:, None]
+        if problem.sensors.complete:  # then what is hidden does not matter, and its estimate jumps about
+            self._reach[problem.sensors.hidden] = self._leeway[problem.sensors.hidden] = np.inf
         self._fallback = problem.survey.starts[:, :1]
         self._low, self._high = action_bounds(problem.model.action_space)
         self._size, self._reward = len(scale), len(scale) + len(self._low)  # where a row's parts begin
@@ -100,7 +102,7 @@ class PlanFollower:
         related = (
             (place < length) & (context.time != 0) & ((misses < self._reach).all(axis=0) | (aimless > 0))
         )
-        holding = related & (place < trusted) & (misses <= tolerance * self._leeway).all(axis=0)
+        holding = related & (place < trusted) & (misses / self._leeway <= tolerance).all(axis=0)
 
         marks, plans = marks.copy(), {}
         solved: dict[bytes, Plan] = {}  # trials often play the same episode in several columns
