@@ -10,8 +10,9 @@ from abc_agents.inference.history import Episode
 from abc_agents.inference.particles import Particles
 from abc_agents.planning import name_of
 from abc_agents.planning.appraisal import Appraisal, Arena, PlanWarning, appraise
-from abc_agents.planning.policy_search.lookahead import Lookahead, resumed
-from abc_agents.planning.serving import choose, served
+from abc_agents.planning.auto.planner import Recipe
+from abc_agents.planning.pace import at_own_pace
+from abc_agents.planning.serving import choose, essence, restored, served
 from abc_agents.simulation.comparison import alike
 from abc_agents.simulation.controller import Controller
 from abc_agents.simulation.cubature import first_guess
@@ -21,8 +22,8 @@ from abc_agents.simulation.progress import showing_progress
 
 _PLANNING_DRAWS = 16
 
-Plan = tuple[np.ndarray, Policy | None]
-"""The models planned for, and the policy if it is frozen. Otherwise it is planned again, identically."""
+Plan = tuple[np.ndarray, Policy | Recipe | None]
+"""The models planned for, and the `essence` of the policy. Without one it is planned again, identically."""
 
 
 @dataclass
@@ -43,14 +44,16 @@ class Deployment:
     appraisal: Appraisal | None = None
     _controllers: dict[str, Controller] = field(default_factory=dict)
     _policies: dict[str, Policy] = field(default_factory=dict)
+    _in_use: bool = False
 
     def __post_init__(self) -> None:
         self._models = self.particles.representatives(_PLANNING_DRAWS, np.random.default_rng(self.seed))
         self._settled = alike(self.problem, self._models)  # then every draw has the same best policy
 
     def best(self) -> Controller:
-        if "best" not in self._controllers:
+        if not self._in_use:
             self._controller("best")
+            self._in_use = True
             # A policy that searches as it acts is costly to try, unless the planner has done so anyway.
             if (self.appraisal or self._policies["best"].frozen) and (futile := self.appraised().futile):
                 warnings.warn(futile, PlanWarning, stacklevel=4)
@@ -91,7 +94,10 @@ class Deployment:
         return self._appraise(held, self._policies["best"], starts).shortfall(real, gamma)
 
     def _appraise(self, problem: Problem, policy: Policy, starts: np.ndarray | None) -> Appraisal:
-        arena = Arena(problem, self.plans["best"][0], np.random.default_rng(self.seed), starts)
+        params = self.plans["best"][0]
+        if problem.model.rewindable and policy.frozen:  # a slow system needs time to show what a law gains
+            problem = at_own_pace(problem, params)[0]
+        arena = Arena(problem, params, np.random.default_rng(self.seed), starts)
         cost = self.planner.cost(problem) if hasattr(self.planner, "cost") else None
         steps = 0 if policy.frozen else getattr(policy, "action_steps", cost.action if cost else np.nan)
         with showing_progress("Trying the plan"):
@@ -99,16 +105,14 @@ class Deployment:
 
     def _controller(self, kind: str) -> Controller:
         if kind not in self._controllers:
-            params, policy = self.plans.get(kind, (self._models, None))
-            if policy is None:
+            params, kept = self.plans.get(kind, (self._models, None))
+            if (policy := kept and restored(self.problem, params, kept)) is None:
                 with showing_progress("Planning"):
-                    policy, appraisal = choose(
-                        self.planner, self.problem, params, np.random.default_rng(self.seed)
-                    )
-                self.appraisal = appraisal if kind == "best" and appraisal else self.appraisal
-            policy = policy.law if isinstance(policy, Lookahead) else policy  # that is all there is to save
-            self.plans[kind] = params, policy if policy.frozen else None
-            self._policies[kind] = policy = resumed(with_held_inputs(self.problem), params, policy)
+                    choice = choose(self.planner, self.problem, params, np.random.default_rng(self.seed))
+                if kind == "best" and choice.appraisal:
+                    self.appraisal = choice.appraisal
+                policy, self.plans[kind] = choice.policy, (params, essence(choice))
+            self._policies[kind] = policy
             policy = served(self.planner, self.problem, params, policy)
             problem = self.problem.read_by(self.particles.gauges)
             noise = self.particles.sensor_noise, self.particles.state_noise

@@ -41,6 +41,7 @@ from abc_agents.storage.cache import code_version
 from abc_agents.storage.draws import read_draws, signature_fits, write_draws, write_signature
 from abc_agents.storage.episodes import read_history, write_history
 from abc_agents.storage.policies import read_plans, write_plans
+from abc_agents.storage.settings import write_setting
 from abc_envs import Simulator
 from abc_envs.black_box import EnvSimulator
 from abc_envs.channels import Channels
@@ -443,7 +444,8 @@ class ABCThompson(Agent):
             self._posterior = Posterior(self.problem, self.history, final, self._entropy)
             explorer.adopt(final, self._steps)
             with suppress(Exception):
-                if plans := read_plans(cache["plans"], self.problem.model.action_space):
+                same = repr(write_setting(self._choices["planner"])) == repr(content["settings"]["planner"])
+                if same and (plans := read_plans(cache["plans"], self.problem.model.action_space)):
                     self._deployed().plans = plans
                     self._deployed().appraisal = Appraisal(**cache["appraisal"])
         with suppress(Exception):

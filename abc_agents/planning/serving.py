@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from abc_agents.core import Context, Memory, Model, Planner, Policy, Reads
-from abc_agents.planning.auto.planner import AutoPlanner, Choice
+from abc_agents.planning.auto.planner import AutoPlanner, Choice, Recipe
 from abc_agents.planning.pace import at_own_pace
+from abc_agents.planning.policy_search.lookahead import Lookahead, resumed
 from abc_agents.planning.region import Covering
 from abc_agents.planning.scales import state_scales
 from abc_agents.simulation.held_inputs import with_held_inputs
@@ -28,6 +29,17 @@ def choose(
     if isinstance(planner, AutoPlanner) and budget is None:
         return planner.choose(with_held_inputs(problem), params, rng)
     return Choice(planner.plan(with_held_inputs(problem), params, rng, budget))
+
+
+def essence(choice: Choice) -> Policy | Recipe | None:
+    """The data from which its policy can be `restored`, or None if it has to be planned again."""
+    policy = choice.policy.law if isinstance(choice.policy, Lookahead) else choice.policy
+    return policy if policy.frozen else choice.recipe
+
+
+def restored(problem: Problem, params: np.ndarray, kept: Policy | Recipe) -> Policy | None:
+    held = with_held_inputs(problem)
+    return kept.policy(held, params) if isinstance(kept, Recipe) else resumed(held, params, kept)
 
 
 def served(

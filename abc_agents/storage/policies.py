@@ -4,6 +4,7 @@ from typing import Any
 
 from abc_agents.core import Policy
 from abc_agents.deployment import Plan
+from abc_agents.planning.auto.planner import Recipe
 from abc_agents.planning.cross_entropy import FeedbackPolicy
 from abc_agents.planning.distillation import TreePolicy
 from abc_agents.planning.dual_mode import HandoverPolicy
@@ -22,6 +23,8 @@ def write_policy(policy: Any) -> Tree | None:
     kind = type(policy)
     if kind is RandomPolicy:
         return {"policy": "random"}
+    if kind is Recipe:
+        return {"policy": "recipe", **policy._asdict()}
     if kind is TreePolicy:
         splits = {"channels": policy.channels, "thresholds": policy.thresholds, "children": policy.children}
         return {"policy": "tree", **splits, "actions": policy.actions}
@@ -71,6 +74,8 @@ def _read(entry: Tree, space: ActionSpace) -> Any:
     match entry["policy"]:
         case "random":
             return RandomPolicy(space)
+        case "recipe":
+            return Recipe(entry["method"], entry["budget"], entry["seed"])
         case "tree":
             return TreePolicy(entry["channels"], entry["thresholds"], entry["children"], entry["actions"])
         case "feedback":

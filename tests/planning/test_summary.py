@@ -11,6 +11,7 @@ from gymnasium.spaces import Box
 
 from abc_agents import ABCThompson, PlanWarning, check_simulator
 from abc_agents.cli import episode_return
+from abc_agents.planning import LSPI, GridPlanner
 from abc_envs import MODELS
 from tests.planning.test_unfamiliar import system
 
@@ -57,6 +58,27 @@ def test_a_plan_that_gains_nothing_says_so():
     assert "WARNING: In the simulator" in agent.summary()
 
 
+def test_the_warning_comes_even_if_the_summary_made_the_plan():
+    agent = ABCThompson(
+        simulator=system(drifting, lambda p, noise: (2.0,), 1, PUSH, prior={"gain": 0.0}), seed=0
+    )
+    agent.summary()
+    with pytest.warns(PlanWarning, match="no better than doing nothing"):
+        agent.predict([2.0], deterministic=True)
+
+
+def test_a_winner_that_plans_as_it_acts_is_not_raced_again_after_loading(monkeypatch):
+    env = gym.make("Acrobot-v1")
+    agent = ABCThompson(seed=0).learn(env, 50)
+    assert "Plan: search" in agent.summary()
+    agent.save(file := io.BytesIO())
+    monkeypatch.delattr("abc_agents.planning.auto.planner.winner")
+    loaded = ABCThompson.load(file)
+    assert [episode_return(loaded, env, seed) for seed in range(3)] == [
+        episode_return(agent, env, seed) for seed in range(3)
+    ]
+
+
 @pytest.mark.parametrize(("start", "stuck"), [(2.0, True), (2.0, False), (6.0, False)])
 def test_real_returns_far_below_the_simulated_are_told_unless_the_start_was_harder(start, stuck):
     simulator = system(drifting, lambda p, noise: (2.0,), 1, PUSH, prior={"gain": 1.0})
@@ -92,3 +114,15 @@ def test_a_race_to_a_goal_is_no_trip(env_id):
         check_simulator(MODELS[env_id])
     assert not any("seeks" in str(each.message) for each in caught)
     assert "on purpose" not in ABCThompson(simulator=env_id, seed=0).summary()
+
+
+@pytest.mark.parametrize(
+    "planner", [GridPlanner(2000), LSPI(trajectories=50, box=((-1.2, -0.07), (0.6, 0.07)))]
+)
+def test_a_saved_plan_is_kept_for_its_own_planner_only(planner, monkeypatch):
+    agent = ABCThompson(simulator="MountainCar-v0", planner=planner, seed=0)
+    summary = agent.summary()
+    agent.save(file := io.BytesIO())
+    assert "Plan: search" in ABCThompson.load(file, planner="search").summary()
+    monkeypatch.delattr(type(planner), "plan")
+    assert ABCThompson.load(file).summary() == summary

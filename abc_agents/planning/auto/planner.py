@@ -56,11 +56,26 @@ _ROUGH_METHODS: WeakKeyDictionary[Problem, dict[int, Planner]] = WeakKeyDictiona
 """The method for each problem and budget. It depends on those alone, so keeping it is harmless."""
 
 
+class Recipe(NamedTuple):
+    """All that a winner that plans as it acts is made from, so that it needs no second race."""
+
+    method: str
+    budget: int
+    seed: int
+
+    def policy(self, problem: Problem, params: np.ndarray) -> Policy | None:
+        """None if no such method enters any more."""
+        problem, stride = at_own_pace(problem, params := distinct_draws(problem, params))
+        method = _at_each_pace(problem, params, stride).get(self.method)
+        return method.plan(problem, params, np.random.default_rng(self.seed), self.budget) if method else None
+
+
 class Choice(NamedTuple):
     """A policy, and how it did in the trials by which it was chosen, if there were any."""
 
     policy: Policy
     appraisal: Appraisal | None = None
+    recipe: Recipe | None = None
 
 
 @dataclass(frozen=True)
@@ -88,8 +103,9 @@ class AutoPlanner:
         if not problem.model.rewindable:
             return Choice(self.plan(problem, params, rng))
         params, least = distinct_draws(problem, params), rough_budget(problem.model)
-        arena, best = _race(problem, params, rng, least, max(problem.steps_in(seconds), least))
-        policy, played = best.policy, best.played
+        terms, best = _race(problem, params, rng, least, max(problem.steps_in(seconds), least))
+        arena, policy, played = terms.arena, best.policy, best.played
+        recipe = None if policy.frozen else Recipe(best.name, best.budget, terms.seed)
         if isinstance(policy, GridPolicy) and isinstance(problem.model.action_space, spaces.Box):
             policy, played = settle(arena, params, policy, played)
         steps = min(best.cost.action, best.budget / PERIOD)
@@ -98,7 +114,7 @@ class AutoPlanner:
             trials = min(trial_steps(arena.problem, _LOOKAHEAD_EPISODES), problem.steps_in(seconds))
             if isinstance(policy := look_ahead(arena.problem, params, policy, rng, trials), Lookahead):
                 name, steps = f"{name} with lookahead, which adds to the return below", policy.action_steps
-        return Choice(policy, appraise(arena, policy, name, steps, played))
+        return Choice(policy, appraise(arena, policy, name, steps, played), recipe)
 
 
 def _methods(problem: Problem, params: np.ndarray) -> dict[str, Contender]:
@@ -116,10 +132,7 @@ def _methods(problem: Problem, params: np.ndarray) -> dict[str, Contender]:
     }
 
 
-def _race(
-    problem: Problem, params: np.ndarray, rng: np.random.Generator, least: int, most: int
-) -> tuple[Arena, Entry]:
-    problem, stride = at_own_pace(problem, params)
+def _at_each_pace(problem: Problem, params: np.ndarray, stride: int) -> dict[str, Contender]:
     methods = _methods(problem, params)
     if stride > 1:
         coarse = in_strides(problem, stride)
@@ -127,6 +140,14 @@ def _race(
             f"{name}, in strides of {stride}": Striding(method, coarse, stride)
             for name, method in _methods(coarse, params).items()
         }
+    return methods
+
+
+def _race(
+    problem: Problem, params: np.ndarray, rng: np.random.Generator, least: int, most: int
+) -> tuple[Terms, Entry]:
+    problem, stride = at_own_pace(problem, params)
+    methods = _at_each_pace(problem, params, stride)
     entries = [
         Entry(name, method, cost) for name, method in methods.items() if (cost := method.cost(problem))
     ]
@@ -137,7 +158,7 @@ def _race(
         entries.append(Entry("policy", PolicySearchPlanner(), cost, int(episodes * arena.steps)))
     terms = Terms(arena, params, payoffs(problem, params), int(rng.integers(2**32)), least, most, stride)
     played = Played(arena.idling, arena.episodes, arena.steps)
-    return arena, winner(
+    return terms, winner(
         terms, entries, Entry("doing nothing", _GLANCE, Cost(0), policy=arena.idle, played=played)
     )
 
