@@ -29,8 +29,8 @@ from abc_agents.simulation.comparison import distinct_draws
 from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import size
 
-MOST_SECONDS = 720.0
-"""The nominal seconds that one method may take in all, if its return goes on growing."""
+MOST_SECONDS = 540.0
+"""The nominal seconds that one method may take, if its return goes on growing. A race then ends in 900."""
 
 _ROUGH_RACE_SECONDS = (
     0.2  # nominal, for each method. If they buy too little, there is no race for rough plans
