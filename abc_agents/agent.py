@@ -290,6 +290,11 @@ class Agent(ABC):
         Returns:
             The action, batched if the observation was, and the state to pass next time.
         """
+        if not (state is None or isinstance(state, tuple | list)):
+            raise TypeError(
+                f"`state` must be None or what the last `predict` returned, not {state!r}. "
+                "Pass `deterministic` by name."
+            )
         shape, batch = self._reader.space.shape, self._reader.array(observation)
         single = batch.shape == shape
         if single:

@@ -8,8 +8,9 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from abc_agents.core import Inference, Sampler
+from abc_agents.core import Inference, Planner, Sampler
 from abc_agents.inference import SAMPLERS, STATISTICS, SyntheticLikelihood
+from abc_agents.planning import PLANNERS
 from abc_agents.real_env import Task
 from abc_agents.simulation.problem import Problem
 from abc_envs import MODELS
@@ -99,6 +100,15 @@ def named(kind: str, choice: Any, options: Mapping[str, Any]) -> Any:
     if choice not in options:
         raise ValueError(f"There is no {kind} {choice!r}. Choose from {', '.join(map(repr, options))}.")
     return options[choice]()
+
+
+def choose_planner(choice: Any) -> Planner:
+    planner = named("planner", choice, PLANNERS)
+    if isinstance(planner, type):
+        raise TypeError(f"`planner` takes an object, not its class. Write {planner.__name__}().")
+    if not (hasattr(planner, "check") and hasattr(planner, "plan")):
+        raise TypeError(f"`planner` takes a name, or an object with `check` and `plan`, not {choice!r}.")
+    return planner
 
 
 def choose_sampler(choice: Any, statistic: Any, problem: Problem | None) -> Inference:

@@ -31,6 +31,8 @@ class Reader:
         """One observation, or a batch. It is the caller's own array if that needs no change."""
         if type(observations) is np.ndarray and observations.dtype != object:
             return observations
+        if isinstance(observations, tuple) and len(observations) == 2 and isinstance(observations[1], dict):
+            raise ValueError("This looks like the pair that `env.reset()` returns. Pass only its first part.")
         if hasattr(observations, "iloc") and {*map(plain, self._names)} <= {*map(plain, observations.keys())}:
             observations = dict(observations.items()) if self._names else observations
         if not isinstance(observations, Mapping):

@@ -27,7 +27,6 @@ from abc_agents.inference.posterior import Posterior, PosteriorWarning
 from abc_agents.inference.recordings import read_episodes
 from abc_agents.inference.recordings.tables import clock_of
 from abc_agents.own_loop import Advice, OpenEpisode, same_action
-from abc_agents.planning import PLANNERS
 from abc_agents.planning.appraisal import Appraisal, PlanWarning
 from abc_agents.real_env import Step, Task
 from abc_agents.simulation.controller import Controller
@@ -122,7 +121,7 @@ class ABCThompson(Agent):
         self._choices: dict[str, Any] = dict(
             simulator=simulator, prior=prior, statistic=statistic, sampler=sampler, planner=planner
         )
-        self.planner: Planner = binding.named("planner", planner, PLANNERS)
+        self.planner = binding.choose_planner(planner)
         self.sampler = binding.choose_sampler(sampler, statistic, None)
         self._entropy = int(self._rng.integers(2**63))
         self._explorer: Explorer | None = None
@@ -224,7 +223,7 @@ class ABCThompson(Agent):
         lines += deployment.appraised().describe(self.problem.model.step_cost)
         # The first episode was played on the prior, and logs by other policies.
         own = [e for e in self.history[1:] if not isinstance(e.policy, RandomPolicy | UsersPolicy)]
-        if shortfall := deployment.shortfall(own[-_REVIEWED:]):
+        if len(own) >= _REVIEWED and (shortfall := deployment.shortfall(own[-_REVIEWED:])):
             lines.append(f"WARNING: {shortfall}")
         return "\n".join(lines)
 

@@ -1,5 +1,7 @@
 """What the library finds out about an env, and how it then steps it."""
 
+import math
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -168,3 +170,25 @@ def test_a_clock_outside_the_state_is_found():
 
     with pytest.warns(SimulatorWarning, match="did not repeat"):
         assert not ABCThompson(simulator=Simulator.from_env(Timed)).problem.model.rewindable
+
+
+class Tank(gym.Env):
+    observation_space, action_space = gym.spaces.Box(0, 5, (1,), np.float64), gym.spaces.Box(0, 1, (1,))
+
+    def __init__(self, drain):
+        self.drain = drain
+
+    def reset(self, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = np.array([0.5])
+        return self.state.copy(), {}
+
+    def step(self, action):
+        self.state = np.array([max(self.state[0] + action[0] - self.drain * math.sqrt(self.state[0]), 0.0)])
+        return self.state.copy(), 0.0, False, False, {}
+
+
+def test_a_state_that_the_env_never_meets_is_a_breakdown():
+    model = model_of(Tank, {"drain": around(0.5)})
+    after = model.step(np.array([[-1.0, 4.0]]), column(0.0), column(0.5)).states
+    np.testing.assert_array_equal(after, [[np.nan, 3.0]])

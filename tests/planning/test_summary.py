@@ -124,5 +124,19 @@ def test_a_saved_plan_is_kept_for_its_own_planner_only(planner, monkeypatch):
     summary = agent.summary()
     agent.save(file := io.BytesIO())
     assert "Plan: search" in ABCThompson.load(file, planner="search").summary()
-    monkeypatch.delattr(type(planner), "plan")
+    monkeypatch.setattr(type(planner), "plan", None)
     assert ABCThompson.load(file).summary() == summary
+
+
+def test_slips_in_naming_a_planner_or_calling_predict_are_explained():
+    with pytest.raises(TypeError, match=r"Write GridPlanner\(\)"):
+        ABCThompson(planner=GridPlanner)
+    with pytest.raises(TypeError, match="`check` and `plan`, not None"):
+        ABCThompson(planner=None)
+    with pytest.raises(ValueError, match="`nodes` must be at least 1"):
+        GridPlanner(nodes=0)
+    agent, env = ABCThompson(simulator="Pendulum-v1"), gym.make("Pendulum-v1")
+    with pytest.raises(ValueError, match="only its first part"):
+        agent.predict(env.reset())
+    with pytest.raises(TypeError, match="`deterministic` by name"):
+        agent.predict(env.reset()[0], True)

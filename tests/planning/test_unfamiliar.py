@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box
+from scipy import stats
 
 from abc_agents import ABCThompson, Simulator
 from abc_agents.cli import episode_return
@@ -14,6 +15,7 @@ from abc_agents.planning.discretisation import state_box
 from abc_agents.planning.evaluation import trial
 from abc_agents.planning.pace import in_strides, settling_time
 from abc_agents.planning.scenarios import start_states
+from abc_envs import SimulatorEnv
 from abc_envs.mujoco_physics import mujoco_simulator
 from abc_envs.scalar import clip, uniform
 from benchmarks.control import optima
@@ -189,3 +191,49 @@ def test_a_double_pendulum_in_mujoco_is_balanced_by_default():
     env = gym.make("InvertedDoublePendulum-v5")
     agent = ABCThompson(env, simulator=mujoco_simulator("InvertedDoublePendulum-v5"), seed=0)
     assert episode_return(agent, env, 0) > 9300
+
+
+def parking(state, action, p, noise):
+    place, speed, angle, spin = state
+    push = action[0] - 0.2 * speed
+    spin -= 0.1 * (9.81 * math.sin(angle) + push * math.cos(angle)) / p.rope
+    speed += 0.1 * push
+    place, angle = place + 0.1 * speed, angle + 0.1 * spin
+    parked = abs(place + 2.0) < 0.1 and abs(speed) < 0.1 and abs(angle) < 0.03 and abs(spin) < 0.06
+    return (place, speed, angle, spin), 1.0 if parked else 0.0, False
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_a_load_is_parked_where_random_play_never_was(seed):
+    simulator = system(parking, lambda p, noise: (0.0,) * 4, 4, Box(-1.0, 1.0, (1,)), prior={"rope": 3.0})
+    agent, state, p = ABCThompson(simulator=simulator, seed=seed), (0.0,) * 4, simulator.params()
+    paid, memory = [], None
+    for _ in range(200):
+        action, memory = agent.predict(state, memory, deterministic=True)
+        state, reward, _ = parking(state, action.astype(float), p, ())
+        paid.append(reward)
+    assert all(paid[120:])
+
+
+def ordering(state, action, p, noise):
+    left = state[0] + state[1] - (p.demand + 30.0 * noise[0])
+    return (left, state[2], state[3], action[0]), -max(left, -9.0 * left), False
+
+
+def test_a_long_lead_time_costs_what_the_best_base_stock_rule_does():
+    simulator = system(
+        ordering, lambda p, noise: (100.0,) * 4, 4, Box(0.0, 300.0, (1,)), prior={"demand": 100.0}, noise=1
+    )
+    env = gym.wrappers.TimeLimit(SimulatorEnv(simulator), 100)
+    agent, p = ABCThompson(env, simulator=simulator, seed=0), simulator.params()
+
+    def cost(rule):
+        state, total = (100.0,) * 4, 0.0
+        for noise in np.random.default_rng(0).standard_normal((2000, 1)):
+            state, reward, _ = ordering(state, rule(state), p, noise)
+            total -= reward
+        return total
+
+    level = 400 + 60 * stats.norm.ppf(0.9)  # the critical fractile of four steps' demand
+    best = cost(lambda state: [clip(level - sum(state), 0.0, 300.0)])
+    assert cost(lambda state: agent.predict(state, deterministic=True)[0].astype(float)) < 1.03 * best

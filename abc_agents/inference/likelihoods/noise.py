@@ -7,9 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from abc_agents.core import Model
 from abc_agents.inference.history import History
+from abc_agents.simulation.budgets import affordable
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import spread, wrap_angles
+from abc_agents.simulation.rows import spread, under, wrap_angles
 from abc_envs.spaces import random_actions
 
 ENDING_NOISE = 0.3  # an ending is a yes or no, so each may count for only a few nats
@@ -24,6 +26,7 @@ LEAST_DITHER = 0.1  # of a rounding step: without noise, the likelihood would ha
 _MOST_NOISE = 3.0  # of a channel's spread
 _TAIL = 0.98  # a quantile that stands for "nearly all"
 _MEDIANS_TO_TAIL = 12.0  # for the square of a Gaussian
+_FEWEST_PROBES, _PROBES, _STEPS_A_PROBE = 64, 256, 8
 _LIVELIEST = 10.0  # how much more than the prior's usual models its extreme ones bend
 
 
@@ -65,7 +68,7 @@ def level_limits(
         * np.minimum(seen, expected),
         (_SINGLE_ROUNDING if single else _DOUBLE_ROUNDING) * sizes,
         large * _EXACT_BY_CHANCE ** (1 + spare),
-        _curvature(problem),
+        _curvature(problem, history),
         np.r_[0.0, LEAST_DITHER * problem.gauges.step],
     ]
     floor = np.maximum.reduce(floors) / np.hypot(1.0, np.r_[0.0, problem.gauges.growth] * sizes)
@@ -76,7 +79,7 @@ def level_limits(
     )
 
 
-def _curvature(problem: Problem) -> np.ndarray:
+def _curvature(problem: Problem, history: History) -> np.ndarray:
     """How far one step's noise moves the reward and each observed channel off a straight line.
 
     That part of an error is far from Gaussian, so a channel must not be trusted more finely than this.
@@ -84,19 +87,44 @@ def _curvature(problem: Problem) -> np.ndarray:
     model, survey, rng = problem.model, problem.survey, np.random.default_rng(0)
     if not len(survey.noise_rows):
         return np.zeros(1 + len(survey.observation_scale))
-    states = survey.states[:, :256]
+    states = survey.states[:, : affordable(model, _STEPS_A_PROBE, _FEWEST_PROBES, _PROBES)]
     n = states.shape[1]
     actions, params = random_actions(model.action_space, n, rng), problem.prior.sample(n, rng)
     noise = rng.standard_normal((model.noise_size, n))
-    mirrored, calm, shaken = (model.step(states, actions, params, z) for z in (-noise, None, noise))
+    calm, shaken = (model.step(states, actions, params, z) for z in (None, noise))
     ends = 2 * calm.states - shaken.states, calm.states, shaken.states
     left, middle, right = (model.observe(x, params) for x in ends)
     bend = np.abs(wrap_angles(left + right - 2 * middle, problem.sensors.angle_channels))
     # By the median, since a rare jump, as at a goal, must not count.
-    reward_bend = _MEDIANS_TO_TAIL * np.nanmedian(
-        np.abs(mirrored.rewards + shaken.rewards - 2 * calm.rewards)
-    )
+    reward_bend = _MEDIANS_TO_TAIL * np.nanmedian(_reward_bends(model, states, actions, params, noise))
+    # Random play seldom meets a kink, such as a stock's running out, near which a controller stays.
+    if (real := _real_steps(problem, history, params)) is not None:
+        reward_bend = np.fmax.reduce(_reward_bends(model, *real, noise), initial=reward_bend)
     # Extreme models are allowed for where other channels can make up for it.
     return np.r_[
         reward_bend, np.nanquantile(bend, _TAIL, axis=1) * (_LIVELIEST if problem.sensors.complete else 1)
     ]
+
+
+def _reward_bends(
+    model: Model, states: np.ndarray, actions: np.ndarray, params: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
+    """Zero where only some noise ends the episode, since endings are judged apart."""
+    left, middle, right = (model.step(states, actions, params, z) for z in (-noise, None, noise))
+    alike = (left.terminated == middle.terminated) & (right.terminated == middle.terminated)
+    return np.abs(left.rewards + right.rewards - 2 * middle.rewards) * alike
+
+
+def _real_steps(
+    problem: Problem, history: History, params: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+    """For each draw, the rough state and the action of a step that was paid, and the draw with its inputs."""
+    if not (paid := [e for e in history if e.rewards is not None]):
+        return None
+    seen, actions = np.vstack([e.observations[:-1] for e in paid]), np.vstack([e.actions for e in paid])
+    if not len(read := np.flatnonzero(np.isfinite(seen).all(axis=1))):
+        return None
+    steps = read[np.linspace(0, len(read) - 1, params.shape[1]).astype(int)]
+    if inputs := [e.inputs[:-1] for e in paid if e.inputs is not None]:
+        params = under(params, np.vstack(inputs)[steps].T)
+    return problem.sensors.invert(seen[steps].T.copy(), params), actions[steps].T.copy(), params

@@ -48,6 +48,7 @@ class Entry:
 
     Attributes:
         patience: The model steps that a slow starter gets before it is judged, once the others have had a go.
+        needed: Whether it gets them even if the others seem to leave little to gain.
         latest: Its last policy, which may not be its best.
         budget: What its policy was given. `next` is what the next round gives, and `spent` what all have.
         gain: What its last round added to its return.
@@ -57,6 +58,7 @@ class Entry:
     method: Contender
     cost: Cost
     patience: int = 0
+    needed: bool = False
     policy: Any = None
     latest: Any = None
     played: Any = None

@@ -16,6 +16,8 @@ from abc_agents.planning.dual_mode import settle
 from abc_agents.planning.ilqr.planner import ILQRPlanner, LQRPlanner
 from abc_agents.planning.pace import Striding, at_own_pace, in_strides
 from abc_agents.planning.payoffs import payoffs
+from abc_agents.planning.policy_search.climb import POPULATION
+from abc_agents.planning.policy_search.episodes import effort
 from abc_agents.planning.policy_search.laws import StateLaw
 from abc_agents.planning.policy_search.lookahead import Lookahead, look_ahead, trial_steps
 from abc_agents.planning.policy_search.planner import PolicySearchPlanner
@@ -151,16 +153,26 @@ def _race(
     entries = [
         Entry(name, method, cost) for name, method in methods.items() if (cost := method.cost(problem))
     ]
-    arena, model = Arena(problem, params, rng), problem.model
-    # A compiled model has the feedback planner, whose wide batches suit it, for the same kind of law.
-    if not model.compiled and (cost := PolicySearchPlanner().cost(problem)):
-        episodes = _SEARCH_EPISODES * np.sqrt((model.state_size + 1) * size(model.action_space))
-        entries.append(Entry("policy", PolicySearchPlanner(), cost, int(episodes * arena.steps)))
+    arena = Arena(problem, params, rng)
+    entries += _policy_search(arena, {entry.name for entry in entries})
     terms = Terms(arena, params, payoffs(problem, params), int(rng.integers(2**32)), least, most, stride)
     played = Played(arena.idling, arena.episodes, arena.steps)
     return terms, winner(
         terms, entries, Entry("doing nothing", _GLANCE, Cost(0), policy=arena.idle, played=played)
     )
+
+
+def _policy_search(arena: Arena, rivals: set[str]) -> list[Entry]:
+    """Its entry, if it has one. Beside a compiled model's other methods it is slow."""
+    problem, model, method = arena.problem, arena.problem.model, PolicySearchPlanner()
+    # Under noise, only the grid optimises the mean return as finely. Feedback enters where gains are few.
+    needed = len(problem.survey.noise_rows) > 0 and "grid" not in rivals and "feedback" in rivals
+    if (model.compiled and not needed) or not (cost := method.cost(problem)):
+        return []
+    weights = (model.state_size + 1) * size(model.action_space)
+    steps = _SEARCH_EPISODES * np.sqrt(weights) * arena.steps
+    patience = effort(model, weights, steps, steps / POPULATION) if model.compiled else int(steps)
+    return [Entry("policy", method, cost, patience, needed)]
 
 
 def _rough_method(problem: Problem, budget: int) -> Planner:

@@ -15,7 +15,7 @@ def winner(terms: Terms, entries: list[Entry], idle: Entry) -> Entry:
 
     def best_law() -> Entry:
         tried = [entry for entry in (*laws, idle) if entry.policy]
-        return first_of_the_best(tried, [entry.score for entry in tried], terms.idle)
+        return first_of_the_best(tried, [entry.score - _luck(entry, tried) for entry in tried], terms.idle)
 
     quick = [entry for entry in laws if not entry.patience]
     going = grow(terms, quick, limit=max(terms.steps_in(COSTLY), terms.least))
@@ -26,14 +26,23 @@ def winner(terms: Terms, entries: list[Entry], idle: Entry) -> Entry:
     challenged = holder.policy
     leader = challenge(terms, holder, [entry for entry in entries if entry.cost.action])
 
-    if _has_room(terms, leader):
-        going += [entry for entry in laws if entry.patience and entry.next <= terms.most]
+    room = _has_room(terms, leader)
+    going += [each for each in laws if each.patience and (room or each.needed) and each.next <= terms.most]
     grow(terms, going, bar=leader.score * terms.arena.steps / leader.played.steps)
     if leader is holder:
         return best_law()
     if best_law().policy is challenged:
         return leader
     return final(terms, best_law(), [leader], leader.budget, terms.arena.steps)
+
+
+def _luck(entry: Entry, tried: list[Entry]) -> float:
+    """A late starter has had many tries at the same episodes, so it must lead by a standard error."""
+    if not entry.patience:
+        return 0.0
+    holder = max((other for other in tried if not other.patience), key=lambda other: other.score)
+    leads = entry.played.trial.returns - holder.played.trial.returns
+    return float(leads.std() / np.sqrt(len(leads) - 1))
 
 
 def _has_room(terms: Terms, entry: Entry) -> bool:

@@ -71,14 +71,24 @@ class PathOptimiser:
         model, offset = self.problem.model, action + changes[0]
         return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], offset[:, None])
 
-    def regulator(self, state: np.ndarray, effort: float) -> FeedbackPolicy:
-        """LQR towards a state, whatever the rewards. A typical error costs 1, a full action `effort`."""
-        model, middle = self.problem.model, (self._low + self._high) / 2
-        here = expand(self.problem, self.params, self._scales, np.array([state, state]), middle.T)
+    def regulator(self, state: np.ndarray, effort: float, errors: np.ndarray | None = None) -> FeedbackPolicy:
+        """LQR towards a state, whatever the rewards. Typical `errors` cost 1, and a full action `effort`."""
+        model, still = self.problem.model, self._stillest(state)
+        here = expand(self.problem, self.params, self._scales, np.array([state, state]), still.T)
         here.room[0], here.room[1], here.drift[:], here.slope[:] = -np.inf, np.inf, 0.0, 0.0
-        here.curvature[:] = np.diag(np.repeat([1.0, effort], [len(state), len(middle)]))
+        weights = np.ones(len(state)) if errors is None else (self._scales.typical / errors) ** 2
+        here.curvature[:] = np.diag(np.r_[weights, np.full(len(still), effort)])
         _, gains = optimal_feedback(here.repeated(relevant_steps(self.problem)), 1.0, 0.0)
-        return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], middle)
+        return FeedbackPolicy(model.action_space, model.periodic, state[:, None], gains[0], still)
+
+    def _stillest(self, state: np.ndarray) -> np.ndarray:
+        """The action, (action size, 1), that moves a state least, by least squares on secants."""
+        middle, half = (self._low + self._high) / 2, (self._high - self._low) / 2
+        actions = middle + half * np.eye(len(half), len(half) + 1, 1)
+        moves = safe_step(self.problem, state[:, None], actions, self.params).states - state[:, None]
+        moves = wrap_angles(moves, self.problem.model.periodic) / self._scales.typical[:, None]
+        shares = np.linalg.lstsq(moves[:, 1:] - moves[:, :1], -moves[:, :1])[0]
+        return middle + half * shares.clip(-1.0, 1.0)
 
     def first_guesses(self, state: np.ndarray, rng: np.random.Generator) -> list[Plan]:
         """`hold`, and `steady` if that beats it, as in a dead zone, which has no slope."""

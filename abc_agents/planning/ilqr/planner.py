@@ -8,8 +8,8 @@ from gymnasium import spaces
 
 from abc_agents.core import Cost
 from abc_agents.planning.cross_entropy import FeedbackPolicy
-from abc_agents.planning.evaluation import relevant_steps, trial
 from abc_agents.planning.ilqr.paths import PathOptimiser, path_steps
+from abc_agents.planning.ilqr.regulators import best_law, holding_the_start, towards_a_goal
 from abc_agents.planning.mpc import Plan, PlanFollower, Solver
 from abc_agents.planning.payoffs import payoffs
 from abc_agents.planning.requirements import NeedsState
@@ -17,14 +17,12 @@ from abc_agents.planning.scenarios import start_states
 from abc_agents.planning.search import SearchPlanner
 from abc_agents.simulation.budgets import PERIOD, within
 from abc_agents.simulation.problem import Problem
-from abc_agents.simulation.rows import mean_state
 from abc_envs.spaces import size
 
 _ITERATION_SECONDS = 1e-3  # nominal, of the planner's own arithmetic in an iteration
 _TRIED_STEPS = 24  # model steps for each of a path's, for second derivatives and for trying changes
 _BRANCHES = 1500  # of the search for a first path
 _BRIEF = 4  # an update or a rival guess gets one part in so many of the effort
-_EFFORT_COSTS, _EPISODES, _STEPS = (10.0, 1.0, 100.0), 8, 300  # to try for a regulator, and how
 _LOST_SHARE, _LOST_STEPS = 0.25, 5.0  # a path disappoints by this share, plus so many steps' typical rewards
 
 
@@ -71,7 +69,8 @@ class ILQRPlanner(_NeedsBox):
 class LQRPlanner(_NeedsBox):
     """One linear law, optimal near the state where an optimised path comes to rest.
 
-    It is exact for a linear system with quadratic costs whose actions stay within their limits.
+    It is exact for a linear system with quadratic costs whose actions stay within their limits. Where
+    rewards have no slope, it may instead steer to a state that was found to pay.
 
     Attributes:
         lookahead: The most steps in that path.
@@ -82,8 +81,7 @@ class LQRPlanner(_NeedsBox):
     iterations: int = 16
 
     def cost(self, problem: Problem) -> Cost | None:
-        pay = payoffs(problem, problem.prior.median[:, None])
-        if not _boxed(problem) or (pay.flat and not pay.survival):
+        if not _boxed(problem):
             return None
         return Cost(self.iterations * _iteration_steps(problem, path_steps(problem, self.lookahead)))
 
@@ -91,15 +89,19 @@ class LQRPlanner(_NeedsBox):
         self, problem: Problem, params: np.ndarray, rng: np.random.Generator, budget: int | None = None
     ) -> FeedbackPolicy:
         paths = PathOptimiser(problem, params, self.lookahead)
-        if payoffs(problem, params).survival:
-            return _regulator(paths, params, rng)
+        if (pay := payoffs(problem, params)).survival:
+            return holding_the_start(paths, params, rng)
         start, iterations = (
             start_states(problem, paths.params, 1, rng)[:, 0],
             _iterations(paths, self.iterations, budget),
         )
         path = _best_improved(paths, paths.first_guesses(start, rng), iterations)
         rest = len(path.actions) * 2 // 3
-        return paths.law(path.states[rest], path.actions[rest])
+        law = paths.law(path.states[rest], path.actions[rest])
+        if not pay.plateau:
+            return law
+        probes = budget or self.iterations * _iteration_steps(problem, paths.steps)
+        return best_law(problem, params, [law, *towards_a_goal(paths, probes, rng)], rng)
 
 
 def _iterations(paths: PathOptimiser, most: int, budget: int | None) -> int:
@@ -113,16 +115,6 @@ def _iteration_steps(problem: Problem, steps: int) -> int:
 
 def _boxed(problem: Problem) -> bool:
     return isinstance(problem.model.action_space, spaces.Box)
-
-
-def _regulator(paths: PathOptimiser, params: np.ndarray, rng: np.random.Generator) -> FeedbackPolicy:
-    """Rewards that never vary give no cost, so this holds the state where episodes start."""
-    problem, seed = paths.problem, int(rng.integers(2**32))
-    starts, steps = start_states(problem, params, _EPISODES, rng), min(relevant_steps(problem), _STEPS)
-    laws = (
-        paths.regulator(mean_state(starts, problem.model.periodic)[:, 0], effort) for effort in _EFFORT_COSTS
-    )
-    return max(laws, key=lambda law: trial(problem, law, params, starts, steps, seed).returns.mean())
 
 
 def _best_improved(paths: PathOptimiser, guesses: list[Plan], iterations: int) -> Plan:

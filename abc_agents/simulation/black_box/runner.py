@@ -6,6 +6,7 @@ results never depend on how columns are shared out.
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -22,6 +23,9 @@ from abc_envs.spaces import size, to_env_actions
 
 _KEPT_ENVS = 400  # one for each particle of a usual batch; more would take much memory with MuJoCo
 _KEPT_FACTORIES = 16
+
+# Python's ways of giving NaN. A state that was set may be one that the env never meets, as a negative level.
+_BREAKDOWNS = ArithmeticError, ValueError, IndexError
 
 
 class Played(NamedTuple):
@@ -108,12 +112,14 @@ class Runner:
 
     def _observe_each(self, states: np.ndarray, params: np.ndarray) -> np.ndarray:
         assert self.access
-        seen, calm = [], DictatedDraws()
-        for state, env in zip(states.T, map(self.env, params.T), strict=True):
+        seen = np.full((size(self.env(params[:, 0]).observation_space), states.shape[1]), np.nan)
+        calm = DictatedDraws()
+        for i, (state, env) in enumerate(zip(states.T, map(self.env, params.T), strict=True)):
             self.access.write(env, state)
             env.unwrapped.np_random = calm
-            seen.append(np.array(getattr(env.unwrapped, self.access.observation)(), dtype=float).ravel())
-        return np.column_stack(seen)
+            with suppress(*_BREAKDOWNS):
+                seen[:, i] = np.ravel(getattr(env.unwrapped, self.access.observation)())
+        return seen
 
     def _step_each(
         self, states: np.ndarray, moves: np.ndarray, params: np.ndarray, noise: np.ndarray, gamma: float
@@ -134,7 +140,7 @@ class Runner:
                     if terminated:
                         break
                 out[i] = np.concatenate([self.access.read(env, seen), np.ravel(seen), (total, terminated)])
-            except ArithmeticError:  # Python's way of giving NaN
+            except _BREAKDOWNS:
                 terminated = True
             if terminated:  # an env may remember that it has ended, as CartPole does
                 env.reset(seed=0)
