@@ -12,7 +12,7 @@ from benchmarks.yardstick.generator import generate
 from benchmarks.yardstick.scoring import Score, score_inference, score_returns, summarise
 from benchmarks.yardstick.table import cell, table
 
-SEEDS = {"right": 8, "twins": 4, "returns": 1}  # for each family, by part
+SEEDS = {"right": 8, "twins": 4, "returns": 5}  # for each family, by part
 TITLES = {"right": "Right simulators", "twins": "Wrong simulators", "returns": "Returns"}
 DEVELOPMENT, REPORT = 0, 1000  # the first seeds
 
