@@ -215,3 +215,16 @@ def test_an_agent_that_looks_ahead_is_saved_with_its_law(tmp_path, monkeypatch):
     loaded = ABCThompson.load(tmp_path / "agent")
     assert loaded.predict([0.6, 0.8, 0.1], deterministic=True)[0] == action
     assert "no simulated steps" not in loaded.summary()
+
+
+def test_a_rough_plan_that_has_found_nothing_yet_still_moves_the_system():
+    problem = problem_of(
+        lambda state, action, p, noise: ((state[0] + p.gain * action[0],), -(action[0] ** 2), False),
+        lambda p, noise: (0.0,),
+        1,
+        PUSH,
+        20,
+    )
+    law = PolicySearchPlanner().plan(problem, median(problem), np.random.default_rng(0), 1)
+    assert abs(law.choose(np.zeros((1, 1)))[0, 0]) > 0.01
+    assert PolicySearchPlanner(0.01).plan(problem, median(problem), np.random.default_rng(0)).offset == 0

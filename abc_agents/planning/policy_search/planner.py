@@ -48,6 +48,10 @@ class Search(NamedTuple):
     earlier: float
     runner_up: float = -np.inf
 
+    @property
+    def is_at_start(self) -> bool:
+        return bool(self.climbs) and self.value <= self.idle
+
 
 @dataclass(frozen=True)
 class PolicySearchPlanner(NeedsState):
@@ -71,7 +75,8 @@ class PolicySearchPlanner(NeedsState):
     ) -> Policy:
         """With a budget the result is always a frozen law. Without one, it may look ahead around that law."""
         if budget is not None:
-            return self._searched(problem, params, None, rng, budget)
+            law = self._searched(problem, params, None, rng, budget)
+            return _candidate(problem, params, law.search, rng) if law.search.is_at_start else law
         budget, needs = self._most(problem), (trial_steps(problem, n) for n in _LOOKAHEAD_EPISODES)
         reserve = next((steps for steps in needs if steps <= _LOOKAHEAD_SHARE * budget), 0)
         with expecting(budget):
@@ -139,6 +144,13 @@ def _opened(
         results, more = play_laws(problem, earlier, trials, whole)
         law, value, spent = earlier, float(results.returns.mean()), spent + more
     return Search(trials, idle, wage, (), 0.0, law, value, value), spent
+
+
+def _candidate(problem: Problem, params: np.ndarray, search: Search, rng: np.random.Generator) -> StateLaw:
+    """One that the search would try next. Real steps under the law with no weights would teach nothing."""
+    evolution, moments = search.climbs[0].evolution, search.climbs[0].moments
+    weights = evolution.mean + evolution.step * rng.standard_normal(len(evolution.mean))
+    return replace(Family(problem, params).laws(weights[:, None], moments), search=search)
 
 
 def _may_be_stuck(search: Search, margin: float) -> bool:
