@@ -67,6 +67,8 @@ def payoffs(problem: Problem, params: np.ndarray) -> Payoffs:
     goal, reached = None, after[:, terminated & (rewards >= bar)]
     for _ in range(2):
         after, rewards, terminated = probe(around(reached, 1.0) if reached.size else around(known, _AFIELD))
+        if rate > 0:  # farther out, going on may pay more too, as a runner's speed does
+            bar = max(bar, 2.0 * rewards.max(where=~terminated, initial=0.0))
         reached = np.hstack([reached, after[:, terminated & (rewards >= bar)]])
         prize = rewards.max(where=terminated, initial=prize)
     if reached.size:

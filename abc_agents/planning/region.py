@@ -61,7 +61,7 @@ class Covering:
         episodes = affordable(problem.model, steps, _FEWEST_TRIALS, TRIALS, _CHECK_SECONDS)
         seen = start_states(problem, params, _STARTS, rng)
         if watched is None:
-            watched = np.ones(len(seen), dtype=bool)
+            watched = ~(problem.sensors.hidden & problem.sensors.complete)  # unlike a place on a track
             seen = np.c_[seen, trial(problem, law, params, seen[:, :episodes], steps, 0).visited]
         self._angles = list(problem.model.periodic)
         self._centre = mean_state(seen[:, -episodes:], problem.model.periodic)

@@ -17,6 +17,8 @@ from scipy import stats
 
 from abc_agents import ABCThompson, Simulator
 from abc_agents.cli import episode_return
+from abc_agents.planning import ILQRPlanner
+from abc_agents.planning.payoffs import payoffs
 from abc_agents.simulation.black_box import SimulatorWarning, mujoco_rules
 from abc_agents.simulation.model import build_model, sampling_env
 from abc_agents.simulation.policy import RandomPolicy
@@ -24,6 +26,7 @@ from abc_agents.simulation.problem import Problem
 from abc_envs.mujoco_physics import make_mujoco, mujoco_physics, mujoco_simulator
 from abc_envs.prior import around
 from abc_envs.spaces import random_actions
+from benchmarks.black_box.robots import robot
 from benchmarks.black_box.tasks import hidden, mujoco_task
 
 
@@ -202,3 +205,11 @@ def test_the_inverted_pendulum_is_balanced():
     simulator = mujoco_task("InvertedPendulum-v5", "mass")
     env, _ = hidden(simulator, 7)
     assert episode_return(ABCThompson(simulator=simulator, seed=0).learn(env, 40), env, 0) == 1000
+
+
+@pytest.mark.parametrize("task", ["Walker2d", "Ant"])
+def test_a_fast_fall_is_not_taken_for_a_goal(task):
+    problem = ABCThompson(simulator=robot(task)).problem
+    found = payoffs(problem, problem.prior.median[:, None])
+    assert found.perilous and not found.winnable
+    assert (ILQRPlanner().cost(problem) is None) == (task == "Ant")  # whose iteration would take seconds

@@ -47,7 +47,7 @@ def _luck(entry: Entry, tried: list[Entry]) -> float:
 
 def _has_room(terms: Terms, entry: Entry) -> bool:
     """Whether the best reward seen, if every step paid it, would add much to this one's gain."""
-    if terms.payoffs.flat or terms.payoffs.winnable:
+    if terms.payoffs.flat or (terms.payoffs.winnable and terms.payoffs.rate <= 0):
         return terms.payoffs.survival
     rewards, steps = entry.played.trial.rewards, entry.played.steps
     discounts = terms.arena.problem.gamma ** np.arange(steps)

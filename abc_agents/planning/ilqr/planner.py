@@ -20,6 +20,7 @@ from abc_agents.simulation.problem import Problem
 from abc_envs.spaces import size
 
 _ITERATION_SECONDS = 1e-3  # nominal, of the planner's own arithmetic in an iteration
+_LONGEST_ITERATION = 1.0  # nominal seconds, beyond which it does not enter a race
 _TRIED_STEPS = 24  # model steps for each of a path's, for second derivatives and for trying changes
 _BRANCHES = 1500  # of the search for a first path
 _BRIEF = 4  # an update or a rival guess gets one part in so many of the effort
@@ -49,7 +50,7 @@ class ILQRPlanner(_NeedsBox):
     explore: bool = True
 
     def cost(self, problem: Problem) -> Cost | None:
-        if not _boxed(problem) or payoffs(problem, problem.prior.median[:, None]).flat:
+        if not _is_practical(problem, self.lookahead) or payoffs(problem, problem.prior.median[:, None]).flat:
             return None
         return Cost(
             0, 2 * self.iterations * _iteration_steps(problem, path_steps(problem, self.lookahead)) / PERIOD
@@ -81,7 +82,7 @@ class LQRPlanner(_NeedsBox):
     iterations: int = 16
 
     def cost(self, problem: Problem) -> Cost | None:
-        if not _boxed(problem):
+        if not _is_practical(problem, self.lookahead):
             return None
         return Cost(self.iterations * _iteration_steps(problem, path_steps(problem, self.lookahead)))
 
@@ -111,6 +112,13 @@ def _iterations(paths: PathOptimiser, most: int, budget: int | None) -> int:
 def _iteration_steps(problem: Problem, steps: int) -> int:
     entries = problem.model.state_size + size(problem.model.action_space)
     return steps * (2 * entries + _TRIED_STEPS) + problem.steps_in(_ITERATION_SECONDS)
+
+
+def _is_practical(problem: Problem, lookahead: int) -> bool:
+    """No budget cuts a plan below a few iterations, each with second derivatives in every pair of entries."""
+    entries = problem.model.state_size + size(problem.model.action_space)
+    steps = _iteration_steps(problem, path_steps(problem, lookahead)) + entries**2
+    return _boxed(problem) and steps < problem.steps_in(_LONGEST_ITERATION)
 
 
 def _boxed(problem: Problem) -> bool:
